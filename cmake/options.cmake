@@ -1,0 +1,27 @@
+# Compiler settings that every target of this project shares, and that none passes on to its users.
+option(ROPEKIT_WERROR "Treat warnings as errors" OFF)
+set(ROPEKIT_SANITIZE "" CACHE STRING "Sanitizers for host code, as for -fsanitize=")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+# The same bits on every back end: nothing may fuse or reorder, whatever a parent project's flags say.
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-fno-fast-math;-ffp-contract=off;-fno-math-errno>"
+                    "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow>")
+if(ROPEKIT_WERROR)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Werror>"
+                      "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")
+endif()
+if(ROPEKIT_SANITIZE)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=${ROPEKIT_SANITIZE};-fno-sanitize-recover=all>")
+  add_link_options(-fsanitize=${ROPEKIT_SANITIZE})
+endif()
+
+add_library(ropekit_internal_headers INTERFACE)
+target_include_directories(ropekit_internal_headers INTERFACE ${PROJECT_SOURCE_DIR}/include
+                                                              ${PROJECT_SOURCE_DIR})

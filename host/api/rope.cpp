@@ -1,0 +1,53 @@
+// The C entry points that make and describe a Rope.
+#include "host/model/rope.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "host/api/refusal.hpp"
+
+using namespace ropekit::detail;
+
+ropekit_status ropekit_rope_create(const ropekit_rope_options* options, ropekit_rope** rope,
+                                   ropekit_error* error) {
+  return guarded(error, [&] {
+    ropekit_rope*& result = required(rope, "rope");
+    result = new ropekit_rope(make_rope(sized_struct(options, "options")));
+  });
+}
+
+ropekit_status ropekit_rope_rotary_only(const ropekit_rope* rope, ropekit_rope** slice,
+                                        ropekit_error* error) {
+  return guarded(error, [&] {
+    ropekit_rope*& result = required(slice, "slice");
+    result = new ropekit_rope(required(rope, "rope"));
+    result->spec.head_dim = 2 * rope->spec.pairs;
+    result->spec.rotary_offset = 0;
+  });
+}
+
+void ropekit_rope_destroy(ropekit_rope* rope) { delete rope; }
+
+ropekit_status ropekit_rope_get_info(const ropekit_rope* rope, ropekit_rope_info* info,
+                                     ropekit_error* error) {
+  return guarded(error, [&] {
+    const Spec& spec = required(rope, "rope").spec;
+    sized_struct(info, "info");
+    double longest = 0;
+    for (const double wavelength : rope->wavelengths) {
+      if (std::isfinite(wavelength)) longest = std::max(longest, wavelength);
+    }
+    info->head_dim = spec.head_dim;
+    info->rotary_dim = 2 * spec.pairs;
+    info->rotary_offset = spec.rotary_offset;
+    info->pairing = spec.interleaved ? ROPEKIT_INTERLEAVED : ROPEKIT_SPLIT_HALF;
+    info->attention_factor = rope->attention_factor;
+    info->inv_freq = rope->inv_freq.data();
+    info->wavelengths = rope->wavelengths.data();
+    info->slowest_quarter_period = longest > 0 ? longest / 4 : std::numeric_limits<double>::infinity();
+    info->steps = spec.step;
+    info->pair_axis = rope->pair_axis.data();
+    info->axes = spec.axes;
+  });
+}

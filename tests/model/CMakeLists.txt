@@ -1,0 +1,3 @@
+add_executable(model_tests rope_test.cpp)
+target_link_libraries(model_tests PRIVATE ropekit_internal_headers ropekit_model GTest::gtest_main)
+gtest_discover_tests(model_tests DISCOVERY_MODE PRE_TEST)
