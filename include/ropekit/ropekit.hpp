@@ -5,6 +5,8 @@
 #include "ropekit/cpp/cache.hpp"
 #include "ropekit/cpp/decay.hpp"
 #include "ropekit/cpp/error.hpp"
+#include "ropekit/cpp/mrope.hpp"
 #include "ropekit/cpp/rope.hpp"
 #include "ropekit/cpp/rotate.hpp"
+#include "ropekit/cpp/scaling.hpp"
 #include "ropekit/cpp/tensor.hpp"
