@@ -5,7 +5,9 @@
 #include <cmath>
 #include <limits>
 
+#include "host/api/byte_buffer.hpp"
 #include "host/api/refusal.hpp"
+#include "host/model/serialization.hpp"
 
 using namespace ropekit::detail;
 
@@ -49,5 +51,23 @@ ropekit_status ropekit_rope_get_info(const ropekit_rope* rope, ropekit_rope_info
     info->steps = spec.step;
     info->pair_axis = rope->pair_axis.data();
     info->axes = spec.axes;
+    info->scheme = rope->scheme;
+    info->min_valid_length = rope->min_valid_length;
+    info->max_valid_length = rope->max_valid_length;
   });
 }
+
+ropekit_status ropekit_rope_serialize(const ropekit_rope* rope, void* bytes, size_t capacity, size_t* size,
+                                      ropekit_error* error) {
+  return guarded(error, [&] { copy_out(serialize(required(rope, "rope")), bytes, capacity, size); });
+}
+
+ropekit_status ropekit_rope_deserialize(const void* bytes, size_t size, ropekit_rope** rope,
+                                        ropekit_error* error) {
+  return guarded(error, [&] {
+    ropekit_rope*& result = required(rope, "rope");
+    result = new ropekit_rope(deserialize(bytes_in(bytes, size, "bytes")));
+  });
+}
+
+const char* ropekit_scheme_name(ropekit_scheme scheme) { return scheme_name(scheme); }

@@ -24,6 +24,28 @@ uint64_t step_of(double frequency) {
   return (static_cast<uint64_t>(std::llround(upper)) << 32) + static_cast<uint64_t>(std::llround(lower));
 }
 
+template <class T>
+std::vector<T> per_pair(const T* values, size_t count, size_t pairs, const char* name) {
+  if (count != pairs) refuse(name, " has ", count, " entries, but rotary_dim ", 2 * pairs, " needs ", pairs);
+  return {&required(values, name), values + count};
+}
+
+Spectrum checked_spectrum(const ropekit_rope_options& options, const ropekit_scaling& scaling, int pairs) {
+  check_seq_len(options.seq_len);
+  if (options.inv_freq_count != 0) {
+    if (options.theta != 0) refuse("give theta or inv_freq, not both");
+    if (scaling.scheme != ROPEKIT_SCHEME_DEFAULT) refuse("scaling needs theta, and cannot apply to inv_freq");
+  } else if (!std::isfinite(options.theta) || options.theta <= 0) {
+    refuse("theta is ", options.theta, ", but must be finite and positive unless inv_freq is given");
+  }
+  check_scaling(scaling, options.theta, pairs, options.attention_factor != 0);
+  if (options.inv_freq_count == 0) return scaled_spectrum(scaling, options.theta, pairs, options.seq_len);
+  const auto given = per_pair(options.inv_freq, options.inv_freq_count, pairs, "inv_freq");
+  return {.inv_freq{given.begin(), given.end()}};
+}
+
+}  // namespace
+
 int checked_rotary_dim(const ropekit_rope_options& options) {
   const int head_dim = options.head_dim;
   const int offset = options.rotary_offset;
@@ -44,29 +66,9 @@ int checked_rotary_dim(const ropekit_rope_options& options) {
   return rotary_dim;
 }
 
-template <class T>
-std::vector<T> per_pair(const T* values, size_t count, size_t pairs, const char* name) {
-  if (count != pairs) refuse(name, " has ", count, " entries, but rotary_dim ", 2 * pairs, " needs ", pairs);
-  return {&required(values, name), values + count};
+void check_seq_len(int64_t seq_len) {
+  if (seq_len < 0) refuse("seq_len is ", seq_len, ", but cannot be negative");
 }
-
-std::vector<double> frequencies(const ropekit_rope_options& options, size_t pairs) {
-  if (options.inv_freq_count != 0) {
-    if (options.theta != 0) refuse("give theta or inv_freq, not both");
-    return per_pair(options.inv_freq, options.inv_freq_count, pairs, "inv_freq");
-  }
-  if (!std::isfinite(options.theta) || options.theta <= 0) {
-    refuse("theta is ", options.theta, ", but must be finite and positive unless inv_freq is given");
-  }
-  std::vector<double> inv_freq(pairs);
-  for (size_t i = 0; i < pairs; ++i) {
-    // In long double, since one ulp of a frequency is 2e-7 radians at position 2^31.
-    inv_freq[i] = static_cast<double>(std::pow(options.theta, -static_cast<long double>(i) / pairs));
-  }
-  return inv_freq;
-}
-
-}  // namespace
 
 ropekit_rope make_rope(const ropekit_rope_options& options) {
   const DefaultFloatEnvironment environment;
@@ -75,9 +77,19 @@ ropekit_rope make_rope(const ropekit_rope_options& options) {
     refuse("pairing must be interleaved or split_half: it has no default, since models differ");
   }
 
+  const auto scaling =
+      options.scaling != nullptr ? sized_struct(options.scaling, "scaling") : ropekit_scaling{};
+  const Spectrum spectrum = checked_spectrum(options, scaling, pairs);
+
   ropekit_rope rope;
-  rope.inv_freq = frequencies(options, pairs);
-  rope.attention_factor = options.attention_factor != 0 ? options.attention_factor : 1;
+  rope.scheme = scaling.scheme;
+  rope.min_valid_length = spectrum.min_valid_length;
+  rope.max_valid_length = spectrum.max_valid_length;
+  // Adding zero turns -0 into 0, so that equal Ropes serialize alike.
+  for (const long double frequency : spectrum.inv_freq)
+    rope.inv_freq.push_back(static_cast<double>(frequency) + 0.0);
+  rope.attention_factor =
+      options.attention_factor != 0 ? options.attention_factor : spectrum.attention_factor;
   if (!(rope.attention_factor >= 1e-6 && rope.attention_factor <= 1e6)) {
     refuse("attention_factor is ", rope.attention_factor, ", but must be from 1e-6 to 1e6");
   }

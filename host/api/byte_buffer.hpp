@@ -1,0 +1,24 @@
+// Bytes that cross the C API in a caller's buffer.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+#include "host/api/refusal.hpp"
+
+namespace ropekit::detail {
+
+inline std::string_view bytes_in(const void* data, size_t size, const char* name) {
+  if (size == 0) return {};
+  return {&required(static_cast<const char*>(data), name), size};
+}
+
+// A null `buffer` asks only for the size.
+inline void copy_out(std::string_view bytes, void* buffer, size_t capacity, size_t* size) {
+  required(size, "size") = bytes.size();
+  if (buffer == nullptr) return;
+  if (capacity < bytes.size()) refuse("capacity is ", capacity, ", but ", bytes.size(), " bytes are needed");
+  bytes.copy(static_cast<char*>(buffer), bytes.size());
+}
+
+}  // namespace ropekit::detail
