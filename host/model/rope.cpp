@@ -120,4 +120,12 @@ ropekit_rope make_rope(const ropekit_rope_options& options) {
   return rope;
 }
 
+ropekit_rope reversed(ropekit_rope rope) {
+  for (int i = 0; i < rope.spec.pairs; ++i) {
+    rope.inv_freq[i] = 0.0 - rope.inv_freq[i];  // A still pair stays +0.
+    rope.spec.step[i] = step_of(rope.inv_freq[i]);
+  }
+  return rope;
+}
+
 }  // namespace ropekit::detail

@@ -24,7 +24,10 @@ namespace ropekit::detail {
 // Checks the options, and refuses bad ones.
 ropekit_rope make_rope(const ropekit_rope_options& options);
 
-// Two of its checks, for callers that need them before the options are complete.
+// The same rotation, turning the other way.
+ropekit_rope reversed(ropekit_rope rope);
+
+// Two of make_rope's checks, for callers that need them before the options are complete.
 int checked_rotary_dim(const ropekit_rope_options& options);
 void check_seq_len(int64_t seq_len);
 

@@ -1,0 +1,111 @@
+// The C entry points that read a config.
+#include "ropekit/c/config.h"
+
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <system_error>
+
+#include "host/api/byte_buffer.hpp"
+#include "host/api/float_mode.hpp"
+#include "host/api/refusal.hpp"
+#include "host/model/config.hpp"
+#include "host/model/layers.hpp"
+
+using namespace ropekit::detail;
+using ropekit::Status;
+
+namespace {
+
+std::filesystem::path config_file(const char* path) {
+  std::error_code unreadable;  // Opening it gives the reason.
+  const std::filesystem::path given(path);
+  return std::filesystem::is_directory(given, unreadable) ? given / "config.json" : given;
+}
+
+// A long path must leave room in the message for the cause.
+std::string shown_path(const std::filesystem::path& file) {
+  constexpr size_t kLongest = 200;
+  const std::string& text = file.native();
+  if (text.size() <= kLongest) return text;
+  return "..." + text.substr(std::min(text.find('/', text.size() - kLongest), text.size()));
+}
+
+// Stops just past the size limit, so that naming the weights by mistake costs little.
+std::string read_file(const std::filesystem::path& file) {
+  const auto cannot_read = [&] {
+    const std::string reason = std::generic_category().message(errno);
+    fail(Status::unavailable, "cannot read ", shown_path(file), ": ", reason);
+  };
+  const auto close = [](std::FILE* open) { std::fclose(open); };
+  const std::unique_ptr<std::FILE, decltype(close)> stream(std::fopen(file.c_str(), "rbe"));
+  if (stream == nullptr) cannot_read();
+  std::string text;
+  char block[8192];
+  while (text.size() <= ROPEKIT_MAX_CONFIG_BYTES && std::feof(stream.get()) == 0) {
+    text.append(block, std::fread(block, 1, sizeof block, stream.get()));
+    if (std::ferror(stream.get()) != 0) cannot_read();
+  }
+  return text;
+}
+
+// Calls `use` on the config's text model. What either refuses is the config's fault, and names its file.
+template <class Use>
+auto with_text_model(const ropekit_config_options& options, const Use& use) {
+  if ((options.path == nullptr) == (options.json == nullptr)) refuse("give either path or json");
+  if (options.pairing != 0 && options.pairing != ROPEKIT_INTERLEAVED &&
+      options.pairing != ROPEKIT_SPLIT_HALF) {
+    refuse("pairing is ", options.pairing, ", but must be interleaved, split_half or unset");
+  }
+  std::string origin;
+  std::string content;
+  if (options.path != nullptr) {
+    const std::filesystem::path file = config_file(options.path);
+    origin = shown_path(file) + ": ";
+    content = read_file(file);
+  }
+  const std::string_view text =
+      options.path != nullptr ? content : bytes_in(options.json, options.json_size, "json");
+  const DefaultFloatEnvironment environment;
+  try {
+    return use(find_text_model(Json::parse(text), options.pairing));
+  } catch (const ropekit::Error& refusal) {
+    fail(Status::invalid_config, origin, refusal.what());
+  }
+}
+
+}  // namespace
+
+ropekit_status ropekit_rope_from_config(const ropekit_config_options* options, ropekit_rope** rope,
+                                        ropekit_error* error) {
+  return guarded(error, [&] {
+    ropekit_rope*& result = required(rope, "rope");
+    const ropekit_config_options& given = sized_struct(options, "options");
+    check_seq_len(given.seq_len);
+    result = new ropekit_rope(with_text_model(given, [&](const TextModel& model) {
+      return rope_from_config(model, given.layer_type != nullptr ? given.layer_type : "", given.seq_len);
+    }));
+  });
+}
+
+ropekit_status ropekit_config_layer_types(const ropekit_config_options* options, char* names, size_t capacity,
+                                          size_t* size, ropekit_error* error) {
+  return guarded(error, [&] {
+    std::string packed;
+    for (const LayerSettings& layer : with_text_model(sized_struct(options, "options"), layer_settings)) {
+      if (!layer.layer_type.empty()) packed.append(layer.layer_type).push_back('\0');
+    }
+    copy_out(packed, names, capacity, size);
+  });
+}
+
+ropekit_status ropekit_rope_from_parameters(const ropekit_rope_options* options, const char* json,
+                                            size_t json_size, ropekit_rope** rope, ropekit_error* error) {
+  return guarded(error, [&] {
+    ropekit_rope*& result = required(rope, "rope");
+    const DefaultFloatEnvironment environment;
+    const Json parameters = Json::parse(bytes_in(json, json_size, "json"));
+    result = new ropekit_rope(rope_from_parameters(sized_struct(options, "options"), parameters));
+  });
+}

@@ -1,0 +1,68 @@
+#include "host/model/text_model.hpp"
+
+#include <algorithm>
+
+#include "host/api/refusal.hpp"
+
+namespace ropekit::detail {
+namespace {
+
+// A number such as rope_ratio surely changes the rotation, in a way that only the model's own code knows.
+void check_every_key_is_understood(const Json& config) {
+  constexpr std::string_view kUnderstood[] = {"rope_theta", "partial_rotary_factor", "rotary_dim",
+                                              "qk_rope_head_dim", "no_rope_layer_interval"};
+  for (const std::string& key : config.keys()) {
+    const bool rotary = key.find("rope_") != std::string::npos || key.find("rotary_") != std::string::npos;
+    if (rotary && config[key].is_number() && std::ranges::count(kUnderstood, key) == 0) {
+      refuse(config[key].name(), " has no known meaning for this model_type; build the Rope from options");
+    }
+  }
+}
+
+void check_rotates(const Json& config, const Switch& condition) {
+  if (condition.key.empty()) return;
+  const Json value = config[condition.key];
+  if (value ? value.shown() != condition.value : !condition.on_if_absent) {
+    refuse(value.name(), " is ", value.shown(), ", and this model has a rotation only if it is ",
+           condition.value);
+  }
+}
+
+ropekit_pairing pairing_of(const Json& config, const Family& family) {
+  const Json interleave = config["rope_interleave"];
+  if (!interleave || !family.dialect->has(kReadsInterleave)) return family.pairing;
+  return interleave.boolean() ? ROPEKIT_INTERLEAVED : ROPEKIT_SPLIT_HALF;
+}
+
+}  // namespace
+
+TextModel find_text_model(Json config, ropekit_pairing pairing) {
+  const auto type_of = [](const Json& part) { return part["model_type"] ? part["model_type"].string() : ""; };
+  std::string type = type_of(config);
+  while (true) {
+    const Wrapper* wrapper = find_wrapper(type);
+    const Json inner = config[wrapper != nullptr ? wrapper->key : "text_config"];
+    if (!inner && (wrapper == nullptr || wrapper->inner_type == type)) break;
+    if (inner) config = inner;
+    if (wrapper != nullptr) {
+      type = wrapper->inner_type;
+    } else if (config["model_type"] || find_family(type) == nullptr) {
+      type = type_of(config);
+    }
+  }
+
+  const Family* family = find_family(type);
+  if (family == nullptr) {
+    if (pairing == 0) {
+      const Json name = config["model_type"];
+      refuse(name.name(), " is ", name.shown(), name ? ", which is no family known to use RoPE" : "",
+             "; if the model does rotate, give its pairing");
+    }
+    check_every_key_is_understood(config);
+    family = &literal_family();
+  }
+  check_rotates(config, family->dialect->rotates_if);
+  return {config, *family, *family->dialect, pairing != 0 ? pairing : pairing_of(config, *family)};
+}
+
+}  // namespace ropekit::detail
