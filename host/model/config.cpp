@@ -21,7 +21,7 @@ int head_width(const TextModel& model, const LayerSettings& layer) {
   if (!config["head_dim"].is_null() || !dialect.has(kNullHeadDimIsShare)) {
     head_dim = head_dim.or_default(family.head_dim);
   }
-  if (head_dim) return channels(head_dim);
+  if (head_dim && !dialect.has(kIgnoresHeadDim)) return channels(head_dim);
 
   constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
   const Json hidden =
@@ -39,7 +39,8 @@ int head_width(const TextModel& model, const LayerSettings& layer) {
 void shape_latent_head(const TextModel& model, const Json& partial_factor, ropekit_scheme scheme,
                        ropekit_rope_options& options) {
   const Dialect& dialect = model.dialect;
-  options.rotary_dim = channels(model.config["qk_rope_head_dim"].or_default(dialect.rotary_dim));
+  const Json width = model.config[dialect.rotary_dim_key] | model.config["qk_rope_head_dim"];
+  options.rotary_dim = channels(width.or_default(dialect.rotary_dim));
   options.rotary_offset = channels(model.config["qk_nope_head_dim"].or_default(dialect.unrotated_dim), 0);
   options.head_dim = options.rotary_offset + options.rotary_dim;
   if (!partial_factor || scheme == ROPEKIT_SCHEME_PROPORTIONAL) return;
@@ -65,6 +66,24 @@ int rotary_width(const TextModel& model, const Json& partial_factor, ropekit_sch
   return width ? channels(width) : static_cast<int>(head_dim * dialect.partial_factor);
 }
 
+void shape_head(const TextModel& model, const LayerSettings& layer, ropekit_scheme scheme,
+                ropekit_rope_options& options) {
+  options.head_dim = head_width(model, layer);
+  int width = rotary_width(model, layer.parameters.partial_factor, scheme, options.head_dim);
+  if (width == 0) refuse("head_dim is ", options.head_dim, ", too narrow for this model's rotary slice");
+  // The exponents keep an odd width as their divisor. Another theta says the same, unless the scheme reads
+  // the width.
+  const bool reads_width = scheme == ROPEKIT_SCHEME_DYNAMIC_NTK || scheme == ROPEKIT_SCHEME_NTK_ALPHA ||
+                           scheme == ROPEKIT_SCHEME_YARN;
+  if (width % 2 != 0 && width < options.head_dim && model.dialect.partial == Partial::padded &&
+      !reads_width) {
+    options.theta = std::pow(options.theta, (width + 1.0) / width);
+    ++width;
+  }
+  options.rotary_dim = width;
+  if (model.dialect.head == Head::trailing) options.rotary_offset = std::max(options.head_dim - width, 0);
+}
+
 ropekit_rope layer_rope(const TextModel& model, const LayerSettings& layer, int64_t seq_len) {
   const Dialect& dialect = model.dialect;
   Parameters parameters = layer.parameters;
@@ -79,17 +98,7 @@ ropekit_rope layer_rope(const TextModel& model, const LayerSettings& layer, int6
       (&model.family == &literal_family() && model.config["qk_rope_head_dim"])) {
     shape_latent_head(model, parameters.partial_factor, scheme, options);
   } else {
-    options.head_dim = head_width(model, layer);
-    options.rotary_dim = rotary_width(model, parameters.partial_factor, scheme, options.head_dim);
-    if (options.rotary_dim == 0) refuse("head_dim is ", options.head_dim, ", too narrow for a rotary slice");
-    if (options.rotary_dim % 2 != 0 && dialect.partial == Partial::padded &&
-        scheme == ROPEKIT_SCHEME_DEFAULT) {
-      // The exponents keep the odd width as their divisor.
-      options.theta = std::pow(options.theta, (options.rotary_dim + 1.0) / options.rotary_dim);
-      ++options.rotary_dim;
-    }
-    if (dialect.head == Head::trailing)
-      options.rotary_offset = std::max(options.head_dim - options.rotary_dim, 0);
+    shape_head(model, layer, scheme, options);
   }
   parameters.partial_factor = parameters.partial_factor.or_default(dialect.partial_factor);
   const ropekit_rope rope = rope_with(options, parameters, dialect);

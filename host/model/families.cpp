@@ -17,13 +17,15 @@ constexpr Dialect kStableLm{.partial = Partial::honoured, .partial_factor = 0.25
 constexpr Dialect kBamba{.partial = Partial::padded, .partial_factor = 0.5, .partial_key = ""};
 constexpr Dialect kSolar{.partial = Partial::refused};
 constexpr Dialect kMiniMax{.partial = Partial::padded, .rotary_dim_key = "rotary_dim"};
-constexpr Dialect kNeoX{.partial = Partial::padded,
+constexpr Dialect kNeoX{.quirks = kIgnoresHeadDim,
+                        .partial = Partial::padded,
                         .partial_factor = 0.25,
                         .theta_key = "rotary_emb_base",
                         .partial_key = "rotary_pct"};
 constexpr Dialect kNeoXJapanese{
-    .partial = Partial::refused, .theta_key = "rotary_emb_base", .partial_key = "rotary_pct"};
-constexpr Dialect kGptJ{.rotary_dim = 64,
+    .partial = Partial::honoured, .theta_key = "rotary_emb_base", .partial_key = "rotary_pct"};
+constexpr Dialect kGptJ{.quirks = kIgnoresHeadDim,
+                        .rotary_dim = 64,
                         .rotary_dim_key = "rotary_dim",
                         .theta_key = "",
                         .partial_key = "",
@@ -43,7 +45,8 @@ constexpr Dialect kApertus{.parameters = R"({"rope_type": "llama3", "rope_theta"
     "original_max_position_embeddings": 8192, "low_freq_factor": 1, "high_freq_factor": 4})"};
 constexpr Dialect kCwm{.parameters = R"({"rope_type": "llama3", "rope_theta": 1e6, "factor": 16,
     "original_max_position_embeddings": 8192, "low_freq_factor": 1, "high_freq_factor": 4})"};
-constexpr Dialect kHiggs{.parameters = R"({"rope_type": "llama3", "rope_theta": 5e5, "factor": 32,
+constexpr Dialect kHiggs{.quirks = kNullHeadDimIsShare,
+                         .parameters = R"({"rope_type": "llama3", "rope_theta": 5e5, "factor": 32,
     "original_max_position_embeddings": 1024, "low_freq_factor": 0.125, "high_freq_factor": 0.5})"};
 constexpr Dialect kGptOss{.parameters = R"({"rope_type": "yarn", "factor": 32,
     "original_max_position_embeddings": 4096, "truncate": false})"};
@@ -61,7 +64,11 @@ constexpr Dialect latent(int unrotated_dim, int rotary_dim, unsigned quirks = 0,
 }
 constexpr Dialect kDeepSeekV2 = latent(128, 64);
 constexpr Dialect kDeepSeekV3 = latent(128, 64, kReadsInterleave);
-constexpr Dialect kGlm4Lite = latent(192, 64, kReadsInterleave);
+constexpr Dialect kGlm4Lite{.quirks = kReadsInterleave,
+                            .head = Head::latent,
+                            .unrotated_dim = 192,
+                            .rotary_dim = 64,
+                            .rotary_dim_key = "head_dim"};
 constexpr Dialect kGlm5 = latent(192, 64);
 constexpr Dialect kMiniCpm3 = latent(64, 32);
 constexpr Dialect kMistral4 = latent(64, 64, kReadsInterleave, R"({"rope_type": "yarn", "rope_theta": 1e4,
@@ -76,6 +83,8 @@ constexpr Dialect multi_axis(Dialect dialect, AxisLayout axes, std::array<int32_
 constexpr Dialect kQwen2Vl = multi_axis(kLlama, AxisLayout::blocks, {16, 24, 24});
 constexpr Dialect kPaddleOcr = multi_axis({.quirks = kNullHeadDimIsShare}, AxisLayout::blocks, {16, 24, 24});
 constexpr Dialect kQwen3Vl = multi_axis(kLlama, AxisLayout::interleaved, {24, 20, 20});
+constexpr Dialect kCosmos =
+    multi_axis({.parameters = R"({"rope_theta": 1e8})"}, AxisLayout::interleaved, {24, 20, 20});
 constexpr Dialect kQwen35 = multi_axis(kQuarter, AxisLayout::interleaved, {11, 11, 10});
 constexpr Dialect kQwen4 = multi_axis(kWhole, AxisLayout::interleaved, {11, 11, 10});
 constexpr Dialect kGlm4v = multi_axis(kWhole, AxisLayout::blocks, {8, 12, 12});
@@ -127,7 +136,7 @@ constexpr Dialect kMimo{
     "sliding_attention": {"rope_theta": 1e4, "partial_rotary_factor": 0.334}})"};
 
 // Rotation is optional.
-constexpr Dialect kFalcon{.rotates_if = {"alibi", "false", true}};
+constexpr Dialect kFalcon{.hidden_size_alias = "n_embed", .rotates_if = {"alibi", "false", true}};
 constexpr Dialect kGraniteHybrid{.rotates_if = {"position_embedding_type", R"("rope")"}};
 constexpr Dialect kOlmoHybrid{.quirks = kNullThetaIsOff};
 constexpr Dialect kZamba2{.head = Head::doubled, .rotates_if = {"use_mem_rope", "true"}};
@@ -137,6 +146,8 @@ constexpr Dialect kDbrx{.theta_section = "attn_config",
                         .hidden_size_alias = "d_model",
                         .heads_alias = "n_heads",
                         .max_length_alias = "max_seq_len"};
+constexpr Dialect kDeepSeekOcr{.quirks = kIgnoresHeadDim};
+constexpr Dialect kGlmAsr{.parameters = R"({"rope_theta": 1e4})"};
 constexpr Dialect kErnie{.quirks = kNullHeadDimIsShare};
 constexpr Dialect kJetMoe{.head_dim_alias = "kv_channels"};
 constexpr Dialect kNanochat{.quirks = kReversed};
@@ -163,12 +174,12 @@ constexpr Family kFamilies[] = {
     {"cohere", kPairs, 5e5, 8192, 64, 0, 8192, &kLlama},
     {"cohere2", kPairs, 1e4, 8192, 64, 0, 8192, &kLlama},
     {"cohere2_moe", kPairs, 1e4, 8192, 64, 128, 8192, &kLlama},
-    {"cosmos3_edge_text", kHalves, 1e8, 2048, 16, 128, 131072, &kQwen3Vl},
+    {"cosmos3_edge_text", kHalves, 1e8, 2048, 16, 128, 131072, &kCosmos},
     {"csm", kHalves, 5e5, 2048, 32, 0, 2048, &kLlama},
     {"csm_depth_decoder_model", kHalves, 5e5, 1024, 8, 0, 33, &kLlama},
     {"cwm", kHalves, 1e6, 6144, 48, 128, 131072, &kCwm},
     {"dbrx", kHalves, 1e4, 2048, 16, 0, 2048, &kDbrx},
-    {"deepseek_ocr2_text", kHalves, 1e4, 4096, 32, 0, 2048, &kLlama},
+    {"deepseek_ocr2_text", kHalves, 1e4, 4096, 32, 0, 2048, &kDeepSeekOcr},
     {"deepseek_v2", kPairs, 1e4, 4096, 32, 0, 2048, &kDeepSeekV2},
     {"deepseek_v3", kPairs, 1e4, 7168, 128, 0, 4096, &kDeepSeekV3},
     {"deepseek_v32", kPairs, 1e4, 7168, 128, 0, 163840, &kDeepSeekV2},
@@ -205,7 +216,7 @@ constexpr Family kFamilies[] = {
     {"glm_image_text", kHalves, 1e4, 4096, 32, 0, 131072, &kGlm4v},
     {"glm_moe_dsa", kPairs, 1e4, 6144, 64, 0, 202752, &kGlm5},
     {"glm_ocr_text", kPairs, 1e4, 1024, 16, 0, 131072, &kGlm4v},
-    {"glmasr", kHalves, 1e4, 2048, 16, 0, 8192, &kLlama},
+    {"glmasr", kHalves, 1e4, 2048, 16, 0, 8192, &kGlmAsr},
     {"gpt_neox", kHalves, 1e4, 6144, 64, 0, 2048, &kNeoX},
     {"gpt_neox_japanese", kHalves, 1e4, 2560, 32, 0, 2048, &kNeoXJapanese},
     {"gpt_oss", kHalves, 1.5e5, 2880, 64, 64, 131072, &kGptOss},
@@ -309,6 +320,8 @@ constexpr Family kFamilies[] = {
 // Wrappers that take any text model, such as llava, need no row: their text_config names its own type.
 constexpr Wrapper kWrappers[] = {
     {"aria", "aria_text"},
+    {"colmodernvbert", "modernbert", "vlm_config"},
+    {"colqwen2", "qwen2_vl", "vlm_config"},
     {"cosmos3_edge", "cosmos3_edge_text"},
     {"deepseek_ocr2", "deepseek_ocr2_text"},
     {"dia", "dia_decoder", "decoder_config"},

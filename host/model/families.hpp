@@ -37,7 +37,8 @@ enum Quirk : uint16_t {
   kKeyedByLayer = 1 << 7,        // rope_parameters holds one entry for each layer type
   kListedByLayer = 1 << 8,       // so it may, or rope_theta and partial_rotary_factors are per-layer lists
   kThetaByLayer = 1 << 9,        // layer_rope_theta is a per-layer list, where 0 is no rotation
-  kFlatScalingIsBare = 1 << 10,  // flat settings bring neither their theta nor YaRN's attention factor
+  kFlatScalingIsBare = 1 << 10,  // flat settings bring no theta, partial factor or derived attention factor
+  kIgnoresHeadDim = 1 << 11,     // the head is always hidden size over heads
 };
 
 // How the keys of files older than per-layer rope_parameters reach one layer type.

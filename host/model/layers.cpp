@@ -109,6 +109,7 @@ class LayerReader {
                           completed(flat ? flat_ : own, own["rope_theta"] | theta)};
       if (flat && dialect_.has(kFlatScalingIsBare)) {
         layer.parameters.theta = theta;
+        layer.parameters.partial_factor = config_[dialect_.partial_key];
         const bool yarn = scheme_of(layer.parameters, dialect_) == ROPEKIT_SCHEME_YARN;
         if (yarn && !flat_["attention_factor"]) layer.attention_factor = 1;
       }

@@ -55,8 +55,9 @@ TextModel find_text_model(Json config, ropekit_pairing pairing) {
   if (family == nullptr) {
     if (pairing == 0) {
       const Json name = config["model_type"];
-      refuse(name.name(), " is ", name.shown(), name ? ", which is no family known to use RoPE" : "",
-             "; if the model does rotate, give its pairing");
+      if (!name) refuse(name.name(), " is missing; add it, or give the pairing");
+      refuse(name.name(), " is ", name.shown(),
+             ", which is no family known to use RoPE; if the model does rotate, give its pairing");
     }
     check_every_key_is_understood(config);
     family = &literal_family();

@@ -31,7 +31,7 @@ ROPEKIT_API ropekit_status ropekit_config_layer_types(const ropekit_config_optio
 
 /* As ropekit_rope_create, with the scaling given as the JSON text of a config's rope_parameters. A rope_theta
  * in it replaces `theta`. Its partial_rotary_factor, attention_factor and mrope_section fill the options that
- * are unset, and must agree with those that are set. */
+ * are unset, and must agree with those that are set. Every refusal is ROPEKIT_INVALID_ARGUMENT. */
 ROPEKIT_API ropekit_status ropekit_rope_from_parameters(const ropekit_rope_options* options, const char* json,
                                                         size_t json_size, ropekit_rope** rope,
                                                         ropekit_error* error);
