@@ -1,0 +1,84 @@
+#include "host/reference/number.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace ropekit::detail::reference {
+namespace {
+
+// A code is a sign bit and then a magnitude, which counts the representable values up from zero.
+struct Format {
+  int mantissa_bits;
+  int min_exponent;
+  int sign;
+  int largest_finite;
+  int overflow;
+};
+
+Format format_of(DType dtype) {
+  switch (dtype) {
+    case DType::f16: return {10, -14, 0x8000, 0x7BFF, 0x7C00};
+    case DType::bf16: return {7, -126, 0x8000, 0x7F7F, 0x7F80};
+    case DType::f8_e4m3: return {3, -6, 0x80, 0x7E, 0x7E};
+    default: return {2, -14, 0x80, 0x7B, 0x7B};
+  }
+}
+
+Real decode(const Format& format, int code) {
+  const int magnitude = code & (format.sign - 1);
+  if (magnitude == format.sign - 1 || magnitude > format.largest_finite + 1) {
+    return std::numeric_limits<Real>::quiet_NaN();
+  }
+  const int binades = std::max((magnitude >> format.mantissa_bits) - 1, 0);
+  const int ulps = magnitude - (binades << format.mantissa_bits);
+  const Real value =
+      magnitude > format.largest_finite
+          ? std::numeric_limits<Real>::infinity()
+          : std::ldexp(static_cast<double>(ulps), format.min_exponent + binades - format.mantissa_bits);
+  return (code & format.sign) != 0 ? -value : value;
+}
+
+int encode(const Format& format, Real value) {
+  if (std::isnan(value)) return format.sign - 1;
+  const int sign = std::signbit(value) ? format.sign : 0;
+  if (std::isinf(value)) return sign | format.overflow;
+  const int exponent = std::max(std::ilogb(value), format.min_exponent);
+  const auto ulps =
+      static_cast<int>(std::lrint(std::ldexp(std::abs(value), format.mantissa_bits - exponent)));
+  return sign | std::min(((exponent - format.min_exponent) << format.mantissa_bits) + ulps, format.overflow);
+}
+
+}  // namespace
+
+Complex turn(int64_t position, double frequency) {
+  // The whole product would be rounded. With 27 bits of the frequency in each part, neither product is.
+  int exponent = 0;
+  const double high = std::trunc(std::ldexp(std::frexp(frequency, &exponent), 26));
+  const double head = std::ldexp(high, exponent - 26);
+  const Real first = static_cast<Real>(position) * head;
+  const Real second = static_cast<Real>(position) * (frequency - head);
+  return Complex(std::cos(first), std::sin(first)) * Complex(std::cos(second), std::sin(second));
+}
+
+Real load(const void* data, DType dtype, int64_t index) {
+  switch (size_of(dtype)) {
+    case 1: return decode(format_of(dtype), static_cast<const uint8_t*>(data)[index]);
+    case 2: return decode(format_of(dtype), static_cast<const uint16_t*>(data)[index]);
+    case 4: return static_cast<const float*>(data)[index];
+    default: return static_cast<const double*>(data)[index];
+  }
+}
+
+void store(void* data, DType dtype, int64_t index, Real value) {
+  switch (size_of(dtype)) {
+    case 1: static_cast<uint8_t*>(data)[index] = static_cast<uint8_t>(encode(format_of(dtype), value)); break;
+    case 2:
+      static_cast<uint16_t*>(data)[index] = static_cast<uint16_t>(encode(format_of(dtype), value));
+      break;
+    case 4: static_cast<float*>(data)[index] = static_cast<float>(value); break;
+    default: static_cast<double*>(data)[index] = static_cast<double>(value);
+  }
+}
+
+}  // namespace ropekit::detail::reference
