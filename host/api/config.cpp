@@ -8,8 +8,8 @@
 #include <system_error>
 
 #include "host/api/byte_buffer.hpp"
-#include "host/api/float_mode.hpp"
 #include "host/api/refusal.hpp"
+#include "host/float_mode.hpp"
 #include "host/model/config.hpp"
 #include "host/model/layers.hpp"
 

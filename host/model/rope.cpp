@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "host/api/float_mode.hpp"
 #include "host/api/refusal.hpp"
+#include "host/float_mode.hpp"
 
 namespace ropekit::detail {
 namespace {

@@ -1,0 +1,27 @@
+# Links the host code with one set of kernels: the real ones, the emulated ones, or none.
+function(ropekit_add_library name type kernels)
+  add_library(${name} ${type} ${ARGN})
+  foreach(part ropekit_api ropekit_model ropekit_reference ropekit_simd ${kernels})
+    target_sources(${name} PRIVATE $<TARGET_OBJECTS:${part}>)
+  endforeach()
+  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_compile_features(${name} INTERFACE cxx_std_17)
+  target_link_libraries(${name} PRIVATE Threads::Threads)
+  set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX)
+endfunction()
+
+ropekit_add_library(ropekit SHARED ropekit_kernels)
+add_library(ropekit::ropekit ALIAS ropekit)
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_options(ropekit PRIVATE LINKER:--version-script=${exports})
+set_target_properties(ropekit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+                                         LINK_DEPENDS ${exports})
+
+ropekit_add_library(ropekit_static STATIC ropekit_kernels EXCLUDE_FROM_ALL)
+add_library(ropekit::static ALIAS ropekit_static)
+
+if(ROPEKIT_WITH_CUDA)
+  target_link_libraries(ropekit PRIVATE CUDA::cudart_static)
+  target_link_libraries(ropekit_static PRIVATE CUDA::cudart_static)
+endif()

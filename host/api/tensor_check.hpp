@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <iosfwd>
+
+#include "ropekit/cpp/tensor.hpp"
+
+namespace ropekit::detail {
+
+// A set of dtypes, one bit each.
+using DTypes = uint32_t;
+constexpr DTypes only(DType dtype) { return 1U << static_cast<int>(dtype); }
+inline constexpr DTypes kFloats = only(DType::f32) | only(DType::f16) | only(DType::bf16);
+inline constexpr DTypes kFp8 = only(DType::f8_e4m3) | only(DType::f8_e5m2);
+inline constexpr DTypes kIntegers = only(DType::i32) | only(DType::i64);
+inline constexpr DTypes kAnyDType = kFloats | kFp8 | kIntegers | only(DType::f64);
+
+// A tensor argument that is absent, or whose dtype, rank, pointer and byte offsets are sound.
+class Argument {
+ public:
+  Argument(const ropekit_tensor& tensor, const char* name, DTypes dtypes);
+
+  explicit operator bool() const { return tensor_->dtype != 0; }
+  [[nodiscard]] const char* name() const { return name_; }
+  [[nodiscard]] char* data() const { return static_cast<char*>(tensor_->data); }
+  [[nodiscard]] DType dtype() const { return static_cast<DType>(tensor_->dtype); }
+  [[nodiscard]] int rank() const { return tensor_->rank; }
+  [[nodiscard]] bool empty() const { return end_ == begin_; }
+
+  // A negative axis counts from the last. Strides count bytes, and are zero where there is nothing to step
+  // to.
+  [[nodiscard]] int64_t shape(int axis) const { return tensor_->shape[axis < 0 ? axis + rank() : axis]; }
+  [[nodiscard]] int64_t stride(int axis) const { return strides_[axis < 0 ? axis + rank() : axis]; }
+
+  // The addresses that its bytes lie between.
+  [[nodiscard]] uintptr_t begin() const { return begin_; }
+  [[nodiscard]] uintptr_t end() const { return end_; }
+
+  [[nodiscard]] bool has_shape(std::initializer_list<int64_t> expected) const;
+
+  // Each refuses an absent argument too. `layout` is what was expected, such as "[rows, rotary_dim]".
+  void require() const;
+  void require_rank(int lowest, int highest, const char* layout) const;
+  void require_shape(std::initializer_list<int64_t> expected, const char* layout) const;
+  void require_contiguous_last_axis() const;
+
+ private:
+  void measure();
+
+  const ropekit_tensor* tensor_;
+  const char* name_;
+  int64_t strides_[ROPEKIT_MAX_RANK] = {};
+  uintptr_t begin_ = 0;
+  uintptr_t end_ = 0;
+};
+
+// Writes "q has shape [2, 3]".
+std::ostream& operator<<(std::ostream& stream, const Argument& argument);
+
+}  // namespace ropekit::detail

@@ -1,0 +1,189 @@
+// Loads and stores that convert between f32 lanes and each element type. None needs alignment.
+#if defined(ROPEKIT_SIMD_ACCESS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef ROPEKIT_SIMD_ACCESS_INL
+#undef ROPEKIT_SIMD_ACCESS_INL
+#else
+#define ROPEKIT_SIMD_ACCESS_INL
+#endif
+
+#include "host/simd/element.hpp"
+#include "host/simd/lanes-inl.hpp"
+#include "host/simd/prefetch.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ropekit::detail::simd::HWY_NAMESPACE {
+
+#if ROPEKIT_VECTORS
+template <class Lane, class D>
+HWY_INLINE auto load_as(D, const void* from) {
+  return hn::LoadU(hn::Rebind<Lane, D>(), static_cast<const Lane*>(from));
+}
+
+template <class T, class D>
+HWY_INLINE hn::Vec<D> load_fp8(D d, const T* from) {
+  // e5m2 is the upper byte of an f16. e4m3 fits one too, at 2^-8 of its value, once its NaN is moved.
+  const hn::Rebind<uint16_t, D> d16;
+  const auto codes = hn::PromoteTo(d16, load_as<uint8_t>(d, from));
+  auto bits = hn::ShiftLeft<8>(codes);
+  if constexpr (std::is_same_v<T, E4M3>) {
+    const auto magnitude = codes & hn::Set(d16, T::kNan);
+    bits = hn::IfThenElse(magnitude == hn::Set(d16, T::kNan), hn::Set(d16, F16::kNan),
+                          (bits & hn::Set(d16, 0x8000)) | hn::ShiftLeft<7>(magnitude));
+  }
+  const auto value = hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, D>(), bits));
+  return std::is_same_v<T, E4M3> ? value * hn::Set(d, 256.0F) : value;
+}
+
+// As Minifloat::from.
+template <class T, class D>
+HWY_INLINE void store_fp8(D d, hn::Vec<D> v, T* to) {
+  const hn::RebindToSigned<D> di;
+  const auto bits = hn::BitCast(di, v);
+  const auto magnitude = bits & hn::Set(di, 0x7FFFFFFF);
+  const auto held = hn::Min(magnitude, hn::Set(di, T::kCeiling));
+  // Adding the power of two whose ulp is this binade's step rounds the value, and counts its steps.
+  const auto binade = hn::Max(held & hn::Set(di, T::kInfinity), hn::Set(di, T::kSmallestNormal));
+  const auto grid = binade + hn::Set(di, T::kDropped << 23);
+  const auto steps = hn::BitCast(di, hn::BitCast(d, held) + hn::BitCast(d, grid)) - grid;
+  const auto code = steps + hn::ShiftRight<T::kDropped>(binade - hn::Set(di, T::kSmallestNormal));
+  const auto number = code | (hn::ShiftRight<24>(bits) & hn::Set(di, 0x80));
+  const auto result = hn::IfThenElse(magnitude > hn::Set(di, T::kInfinity), hn::Set(di, T::kNan), number);
+  const hn::Rebind<uint8_t, D> d8;
+  hn::StoreU(hn::U8FromU32(hn::BitCast(hn::RebindToUnsigned<D>(), result)), d8, &to->bits);
+}
+
+// Rounds as BF16::from, on f32 values whose upper and lower halves are in separate 16-bit lanes.
+template <class D16>
+HWY_INLINE hn::Vec<D16> round_halves(D16 d16, hn::Vec<D16> upper, hn::Vec<D16> lower) {
+  return upper + hn::ShiftRight<15>(hn::SaturatedSub(lower, hn::AndNot(upper, hn::Set(d16, 1))));
+}
+
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load(D d, const T* from) {
+  if constexpr (std::is_same_v<T, float>) {
+    return hn::LoadU(d, from);
+  } else if constexpr (std::is_same_v<T, F16>) {
+    return hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, D>(), load_as<uint16_t>(d, from)));
+  } else if constexpr (std::is_same_v<T, BF16>) {
+    return hn::BitCast(
+        d, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<D>(), load_as<uint16_t>(d, from))));
+  } else {
+    return load_fp8(d, from);
+  }
+}
+
+// Rounds the lanes of `low`, then of `high`, into one vector of bf16.
+template <class D>
+HWY_INLINE auto pack_bf16(D, hn::Vec<D> low, hn::Vec<D> high) {
+  const hn::Repartition<uint16_t, D> d16;
+  const auto a = hn::BitCast(d16, low);
+  const auto b = hn::BitCast(d16, high);
+  return round_halves(d16, hn::ConcatOdd(d16, b, a), hn::ConcatEven(d16, b, a));
+}
+
+template <class D, class T>
+HWY_INLINE void store(D d, hn::Vec<D> v, T* to) {
+  const hn::Rebind<uint16_t, D> d16;
+  if constexpr (std::is_same_v<T, float>) {
+    hn::StoreU(v, d, to);
+  } else if constexpr (std::is_same_v<T, F16>) {
+    hn::StoreU(hn::BitCast(d16, hn::DemoteTo(hn::Rebind<hwy::float16_t, D>(), v)), d16, &to->bits);
+  } else if constexpr (std::is_same_v<T, BF16>) {
+    hn::StoreU(hn::LowerHalf(d16, pack_bf16(d, v, v)), d16, &to->bits);
+  } else {
+    store_fp8(d, v, to);
+  }
+}
+
+// Two vectors' worth of elements, as the even ones and the odd ones.
+template <class D, class T>
+HWY_INLINE void load_even_odd(D d, const T* from, hn::Vec<D>& even, hn::Vec<D>& odd) {
+  if constexpr (std::is_same_v<T, BF16>) {
+    const hn::RebindToUnsigned<D> du;
+    const auto both = hn::BitCast(du, hn::LoadU(hn::Repartition<uint16_t, D>(), &from->bits));
+    even = hn::BitCast(d, hn::ShiftLeft<16>(both));
+    odd = hn::BitCast(d, both & hn::Set(du, 0xFFFF0000));
+  } else {
+    const auto low = load(d, from);
+    const auto high = load(d, from + kLanesOf<D>);
+    even = hn::ConcatEven(d, high, low);
+    odd = hn::ConcatOdd(d, high, low);
+  }
+}
+
+template <class D, class T>
+HWY_INLINE void store_even_odd(D d, hn::Vec<D> even, hn::Vec<D> odd, T* to) {
+  if constexpr (std::is_same_v<T, BF16>) {
+    const hn::RebindToUnsigned<D> du;
+    const hn::Repartition<uint16_t, D> d16;
+    const auto upper =
+        hn::OddEven(hn::BitCast(d16, odd), hn::BitCast(d16, hn::ShiftRight<16>(hn::BitCast(du, even))));
+    const auto lower =
+        hn::OddEven(hn::BitCast(d16, hn::ShiftLeft<16>(hn::BitCast(du, odd))), hn::BitCast(d16, even));
+    hn::StoreU(round_halves(d16, upper, lower), d16, &to->bits);
+  } else {
+    HWY_ALIGN float zipped[2 * kLanesOf<D>];  // Stays in registers.
+    hn::StoreInterleaved2(even, odd, d, zipped);
+    store(d, hn::Load(d, zipped), to);
+    store(d, hn::Load(d, zipped + kLanesOf<D>), to + kLanesOf<D>);
+  }
+}
+
+template <class D>
+HWY_INLINE void store_apart(D d, hn::Vec<D> x, hn::Vec<D> y, BF16* x_to, BF16* y_to) {
+  const hn::Rebind<uint16_t, D> d16;
+  const auto both = pack_bf16(d, x, y);
+  hn::StoreU(hn::LowerHalf(d16, both), d16, &x_to->bits);
+  hn::StoreU(hn::UpperHalf(d16, both), d16, &y_to->bits);
+}
+#endif
+
+HWY_INLINE float load(One, const float* from) { return *from; }
+HWY_INLINE void store(One, float value, float* to) { *to = value; }
+
+template <class T>
+HWY_INLINE float load(One, const T* from) {
+  return from->widen();
+}
+template <class T>
+HWY_INLINE void store(One, float value, T* to) {
+  *to = T::from(value);
+}
+template <class T>
+HWY_INLINE void load_even_odd(One d, const T* from, float& even, float& odd) {
+  even = load(d, from);
+  odd = load(d, from + 1);
+}
+template <class T>
+HWY_INLINE void store_even_odd(One d, float even, float odd, T* to) {
+  store(d, even, to);
+  store(d, odd, to + 1);
+}
+
+// Pairs from `i` on of a rotary slice that holds `pairs` of them, in order.
+template <bool kInterleaved, class D, class T>
+HWY_INLINE void load_pairs(D d, const T* slice, int i, int pairs, Floats<D>& x, Floats<D>& y) {
+  if constexpr (kInterleaved) {
+    load_even_odd(d, slice + 2 * i, x, y);
+  } else {
+    x = load(d, slice + i);
+    y = load(d, slice + pairs + i);
+  }
+}
+
+template <bool kInterleaved, class D, class T>
+HWY_INLINE void store_pairs(D d, Floats<D> x, Floats<D> y, T* slice, int i, int pairs) {
+  if constexpr (kInterleaved) {
+    store_even_odd(d, x, y, slice + 2 * i);
+  } else if constexpr (std::is_same_v<T, BF16> && kLanesOf<D> > 1) {
+    store_apart(d, x, y, slice + i, slice + pairs + i);
+  } else {
+    store(d, x, slice + i);
+    store(d, y, slice + pairs + i);
+  }
+}
+
+}  // namespace ropekit::detail::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "host/simd/loops.hpp"
+
+namespace ropekit::detail::simd {
+
+// The steps of a rotation, bound to one problem and target.
+class Rotator {
+ public:
+  Rotator(const Spec& spec, const RotateProblem& problem, ropekit_simd simd);
+
+  // Writes a token's cosines and sines, from its position or the caller's table.
+  void write_angles(const TokenPosition& position, float* angles) const;
+
+  // The same angles as `rotate` reads them: in `spare`, which may be `angles`, if they must move.
+  const float* arranged(const float* angles, float* spare) const;
+
+  [[nodiscard]] HeadRun heads_of_token(const Operand& operand, int64_t batch, int64_t seq,
+                                       const float* angles) const;
+
+  // Also copies the channels that pass through to a separate output.
+  void rotate(const HeadRun& run) const;
+
+ private:
+  void read_table(const TokenPosition& position, float* angles) const;
+
+  const Spec& spec_;
+  const RotateProblem& problem_;
+  RotationLoops loops_;
+  ElementLoops table_loops_{};
+  Angle gain_;
+  int64_t tokens_ahead_;
+};
+
+// The bytes of Q, K and V in one token.
+int64_t token_bytes(const Spec& spec, const RotateProblem& problem);
+
+// Tokens [begin, end) of a problem with a norm or a cache.
+void run_fused(const Spec& spec, const RotateProblem& problem, ropekit_simd simd, int64_t begin, int64_t end);
+
+}  // namespace ropekit::detail::simd

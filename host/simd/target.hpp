@@ -1,0 +1,19 @@
+// Where a host call runs: which instructions, and which threads.
+#pragma once
+
+#include "ropekit/c/types.h"
+
+namespace ropekit::detail::simd {
+
+struct Target {
+  ropekit_simd simd;
+  int threads;
+  ropekit_parallel_for parallel_for;
+  void* pool;
+};
+
+bool supported(ropekit_simd simd) noexcept;
+ropekit_simd best() noexcept;
+const char* name(ropekit_simd simd) noexcept;
+
+}  // namespace ropekit::detail::simd

@@ -1,0 +1,2 @@
+add_library(ropekit_kernels OBJECT absent.cpp)
+target_link_libraries(ropekit_kernels PRIVATE ropekit_internal_headers)

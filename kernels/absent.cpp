@@ -1,0 +1,19 @@
+// Takes the kernels' place in a build without CUDA.
+#include "kernels/rotation.hpp"
+
+namespace ropekit::detail::gpu {
+namespace {
+
+[[noreturn]] void unavailable() {
+  throw Error(Status::unavailable, "no GPU can be used: this ropekit was built without CUDA");
+}
+
+}  // namespace
+
+int device_count() noexcept { return 0; }
+
+void run(const Spec&, const RotateProblem&, const Target&) { unavailable(); }
+void run(const Spec&, const TableProblem&, const Target&) { unavailable(); }
+void run(const Spec&, const PermuteProblem&, const Target&) { unavailable(); }
+
+}  // namespace ropekit::detail::gpu
