@@ -10,8 +10,6 @@
 namespace ropekit::detail::reference {
 namespace {
 
-using Head = std::vector<Real>;
-
 int64_t sum(uint64_t a, uint64_t b) { return static_cast<int64_t>(a + b); }
 
 // The position that each pair of a token reads.
@@ -48,16 +46,6 @@ std::vector<Complex> factors_of(const ropekit_rope& rope, const RotateProblem& p
     if (problem.inverse) factors[i] = std::conj(factors[i]);
   }
   return factors;
-}
-
-void rotate(Head& head, const Spec& spec, const std::vector<Complex>& factors) {
-  for (int i = 0; i < spec.pairs; ++i) {
-    Real& first = head[spec.rotary_offset + (spec.interleaved ? 2 * i : i)];
-    Real& second = head[spec.rotary_offset + (spec.interleaved ? 2 * i + 1 : i + spec.pairs)];
-    const Real x = first, y = second, c = factors[i].real(), s = factors[i].imag();
-    first = x * c - y * s;
-    second = x * s + y * c;
-  }
 }
 
 void normalize(Head& head, const Norm& norm, DType dtype) {
@@ -128,6 +116,16 @@ void run_token(const ropekit_rope& rope, const RotateProblem& problem, int64_t t
 }
 
 }  // namespace
+
+void rotate(Head& head, const Spec& spec, const std::vector<Complex>& factors) {
+  for (int i = 0; i < spec.pairs; ++i) {
+    Real& first = head[spec.rotary_offset + (spec.interleaved ? 2 * i : i)];
+    Real& second = head[spec.rotary_offset + (spec.interleaved ? 2 * i + 1 : i + spec.pairs)];
+    const Real x = first, y = second, c = factors[i].real(), s = factors[i].imag();
+    first = x * c - y * s;
+    second = x * s + y * c;
+  }
+}
 
 void run(const ropekit_rope& rope, const RotateProblem& problem) {
   for (int64_t token = 0; token < problem.tokens(); ++token) run_token(rope, problem, token);
