@@ -1,2 +1,2 @@
-add_library(ropekit_kernels OBJECT absent.cpp)
+add_library(ropekit_kernels OBJECT absent.cpp decay_plan.cpp)
 target_link_libraries(ropekit_kernels PRIVATE ropekit_internal_headers)

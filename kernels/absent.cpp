@@ -1,4 +1,5 @@
 // Takes the kernels' place in a build without CUDA.
+#include "kernels/decay.hpp"
 #include "kernels/rotation.hpp"
 
 namespace ropekit::detail::gpu {
@@ -15,5 +16,8 @@ int device_count() noexcept { return 0; }
 void run(const Spec&, const RotateProblem&, const Target&) { unavailable(); }
 void run(const Spec&, const TableProblem&, const Target&) { unavailable(); }
 void run(const Spec&, const PermuteProblem&, const Target&) { unavailable(); }
+void run(const Spec&, const ScoresProblem&, const Target&) { unavailable(); }
+void run(const Spec&, const BucketsProblem&, const Target&) { unavailable(); }
+void run(const Spec&, const FirstNegativeProblem&, const Target&) { unavailable(); }
 
 }  // namespace ropekit::detail::gpu

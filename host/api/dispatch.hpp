@@ -2,8 +2,11 @@
 
 #include "host/api/backend.hpp"
 #include "host/float_mode.hpp"
+#include "host/reference/decay.hpp"
 #include "host/reference/rotation.hpp"
+#include "host/simd/decay.hpp"
 #include "host/simd/rotation.hpp"
+#include "kernels/decay.hpp"
 #include "kernels/rotation.hpp"
 
 namespace ropekit::detail {

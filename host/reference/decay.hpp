@@ -1,0 +1,15 @@
+// The oracle of the position kernel. It rotates both vectors, key by key, as the definition does.
+#pragma once
+
+#include "host/model/rope.hpp"
+#include "ropekit/detail/decay_problem.hpp"
+
+namespace ropekit::detail::reference {
+
+void run(const ropekit_rope& rope, const ScoresProblem& problem);
+void run(const ropekit_rope& rope, const BucketsProblem& problem);
+void run(const ropekit_rope& rope, const FirstNegativeProblem& problem);
+
+double decay_bound(const ropekit_rope& rope, int64_t distance);
+
+}  // namespace ropekit::detail::reference
