@@ -1,3 +1,8 @@
 include(GoogleTest)
 
 add_subdirectory(model)
+
+option(ROPEKIT_FUZZ "Build the fuzzers, which need clang" OFF)
+if(ROPEKIT_FUZZ)
+  add_subdirectory(fuzz)
+endif()

@@ -15,6 +15,12 @@ int channels(const Json& value, int least = 2) {
   return static_cast<int>(value.integer(least, ROPEKIT_MAX_HEAD_DIM));
 }
 
+int rotary_channels(const Json& value) {
+  const int64_t width = value.integer(2, ROPEKIT_MAX_ROTARY_DIM);
+  if (width % 2 != 0) value.must_be("even");
+  return static_cast<int>(width);
+}
+
 int head_width(const TextModel& model, const LayerSettings& layer) {
   const auto& [config, family, dialect, pairing] = model;
   Json head_dim = layer.head_dim | config["head_dim"] | config[dialect.head_dim_alias];
@@ -40,7 +46,7 @@ void shape_latent_head(const TextModel& model, const Json& partial_factor, ropek
                        ropekit_rope_options& options) {
   const Dialect& dialect = model.dialect;
   const Json width = model.config[dialect.rotary_dim_key] | model.config["qk_rope_head_dim"];
-  options.rotary_dim = channels(width.or_default(dialect.rotary_dim));
+  options.rotary_dim = rotary_channels(width.or_default(dialect.rotary_dim));
   options.rotary_offset = channels(model.config["qk_nope_head_dim"].or_default(dialect.unrotated_dim), 0);
   options.head_dim = options.rotary_offset + options.rotary_dim;
   if (!partial_factor || scheme == ROPEKIT_SCHEME_PROPORTIONAL) return;
@@ -63,14 +69,14 @@ int rotary_width(const TextModel& model, const Json& partial_factor, ropekit_sch
     return partial_width(partial_factor, head_dim);
   }
   const Json width = model.config[dialect.rotary_dim_key].or_default(dialect.rotary_dim);
-  return width ? channels(width) : static_cast<int>(head_dim * dialect.partial_factor);
+  return width ? rotary_channels(width) : static_cast<int>(head_dim * dialect.partial_factor);
 }
 
 void shape_head(const TextModel& model, const LayerSettings& layer, ropekit_scheme scheme,
                 ropekit_rope_options& options) {
   options.head_dim = head_width(model, layer);
   int width = rotary_width(model, layer.parameters.partial_factor, scheme, options.head_dim);
-  if (width == 0) refuse("head_dim is ", options.head_dim, ", too narrow for this model's rotary slice");
+
   // The exponents keep an odd width as their divisor. Another theta says the same, unless the scheme reads
   // the width.
   const bool reads_width = scheme == ROPEKIT_SCHEME_DYNAMIC_NTK || scheme == ROPEKIT_SCHEME_NTK_ALPHA ||
@@ -79,6 +85,10 @@ void shape_head(const TextModel& model, const LayerSettings& layer, ropekit_sche
       !reads_width) {
     options.theta = std::pow(options.theta, (width + 1.0) / width);
     ++width;
+  }
+  if (width == 0 || width % 2 != 0 || width > ROPEKIT_MAX_ROTARY_DIM) {
+    refuse("head_dim ", options.head_dim, width < options.head_dim ? " with its partial_rotary_factor" : "",
+           " gives rotary_dim ", width, ", which must be even, and from 2 to ", ROPEKIT_MAX_ROTARY_DIM);
   }
   options.rotary_dim = width;
   if (model.dialect.head == Head::trailing) options.rotary_offset = std::max(options.head_dim - width, 0);

@@ -139,7 +139,8 @@ constexpr Dialect kMimo{
 constexpr Dialect kFalcon{.hidden_size_alias = "n_embed", .rotates_if = {"alibi", "false", true}};
 constexpr Dialect kGraniteHybrid{.rotates_if = {"position_embedding_type", R"("rope")"}};
 constexpr Dialect kOlmoHybrid{.quirks = kNullThetaIsOff};
-constexpr Dialect kZamba2{.head = Head::doubled, .rotates_if = {"use_mem_rope", "true"}};
+constexpr Dialect kZamba2{
+    .head = Head::doubled, .long_context_length = 16384, .rotates_if = {"use_mem_rope", "true"}};
 
 // Other departures.
 constexpr Dialect kDbrx{.theta_section = "attn_config",

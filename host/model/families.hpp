@@ -67,6 +67,7 @@ struct Dialect {
   std::string_view rotary_dim_key{};
   int global_head_dim = 0;  // of full_attention layers
   int original_length = 0;
+  int long_context_length = 0;  // max_position_embeddings, if use_long_context is true
   AxisLayout axes = AxisLayout::none;
   std::array<int32_t, 3> sections{};
   std::string_view theta_key = "rope_theta";

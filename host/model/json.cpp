@@ -138,8 +138,9 @@ Json Json::or_default(double fallback) const {
   return value;
 }
 
-bool Json::boolean() const {
-  if (!*this || !node_->is_boolean()) must_be("true or false");
+bool Json::boolean_or(bool absent) const {
+  if (!*this) return absent;
+  if (!node_->is_boolean()) must_be("true or false");
   return node_->get<bool>();
 }
 

@@ -39,8 +39,10 @@ class Json {
   // A `fallback` of zero stands for no default.
   [[nodiscard]] Json or_default(double fallback) const;
 
+  // Refuses a value of another kind.
+  [[nodiscard]] bool boolean_or(bool absent) const;
+
   // These refuse a value that is absent, or of another kind.
-  [[nodiscard]] bool boolean() const;
   [[nodiscard]] std::string string() const;
   [[nodiscard]] double number() const;
   [[nodiscard]] double positive() const;

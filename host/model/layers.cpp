@@ -63,14 +63,20 @@ class LayerReader {
     return {{.parameters = whole_model()}};
   }
 
+  [[nodiscard]] Json max_length() const {
+    if (dialect_.long_context_length != 0 && config_["use_long_context"].boolean_or(false))
+      return Json().or_default(dialect_.long_context_length);
+    return (config_["max_position_embeddings"] | config_[dialect_.max_length_alias])
+        .or_default(family_.max_length);
+  }
+
   // `keys` with the top level as the fallback.
   [[nodiscard]] Parameters completed(const Json& keys, const Json& outer_theta) const {
-    const Json max_length = config_["max_position_embeddings"] | config_[dialect_.max_length_alias];
     return {.scheme = keys,
             .theta = keys["rope_theta"] ? keys["rope_theta"] : outer_theta,
             .partial_factor = keys["partial_rotary_factor"] | config_[dialect_.partial_key],
             .original_length = keys["original_max_position_embeddings"].or_default(dialect_.original_length),
-            .max_length = max_length.or_default(family_.max_length)};
+            .max_length = max_length()};
   }
 
   [[nodiscard]] Parameters whole_model() const {

@@ -70,7 +70,7 @@ class SchemeReader {
     scaling_.beta_slow = number_or_unset(keys_["beta_slow"]);
     scaling_.mscale = number_or_unset(keys_["mscale"]);
     scaling_.mscale_all_dim = number_or_unset(keys_["mscale_all_dim"]);
-    scaling_.no_truncate = keys_["truncate"] && !keys_["truncate"].boolean() ? 1 : 0;
+    scaling_.no_truncate = keys_["truncate"].boolean_or(true) ? 0 : 1;
     attention_factor_ = positive_or_unset(keys_["attention_factor"]);
   }
 
@@ -127,7 +127,7 @@ std::vector<int32_t> read_axes(const Json& keys, const Dialect& dialect, int pai
     if (sections.size() != dialect.sections.size()) given.must_be("a list of 3, for time, height and width");
     return lay_out_axes(dialect.axes, sections, pairs);
   }
-  const bool interleaved = keys["mrope_interleaved"] && keys["mrope_interleaved"].boolean();
+  const bool interleaved = keys["mrope_interleaved"].boolean_or(false);
   return lay_out_axes(interleaved ? AxisLayout::interleaved : AxisLayout::blocks, sections, pairs);
 }
 

@@ -107,7 +107,8 @@ ropekit_rope make_rope(const ropekit_rope_options& options) {
     const double frequency = rope.inv_freq[i];
     const int32_t axis = rope.pair_axis[i];
     if (!(std::abs(frequency) <= kMaxFrequency)) {
-      refuse("inv_freq[", i, "] is ", frequency, ", but must be finite and within +-", kMaxFrequency);
+      refuse("inv_freq[", i, "] is ", frequency, ", but must be finite and within +-", kMaxFrequency,
+             options.inv_freq_count == 0 ? "; raise rope_theta or the scaling's factor" : "");
     }
     if (axis < 0 || axis >= ROPEKIT_MAX_AXES) {
       refuse("pair_axis[", i, "] is ", axis, ", but must be from 0 to ", ROPEKIT_MAX_AXES - 1);

@@ -29,9 +29,8 @@ void check_rotates(const Json& config, const Switch& condition) {
 }
 
 ropekit_pairing pairing_of(const Json& config, const Family& family) {
-  const Json interleave = config["rope_interleave"];
-  if (!interleave || !family.dialect->has(kReadsInterleave)) return family.pairing;
-  return interleave.boolean() ? ROPEKIT_INTERLEAVED : ROPEKIT_SPLIT_HALF;
+  const bool split = family.dialect->has(kReadsInterleave) && !config["rope_interleave"].boolean_or(true);
+  return split ? ROPEKIT_SPLIT_HALF : family.pairing;
 }
 
 }  // namespace

@@ -65,6 +65,9 @@ TEST(Config, AWrongOrMissingValueIsNamedWithItsPath) {
   expect_refused({
       {"llama", R"("rope_theta": 0)", "rope_theta is 0"},
       {"llama", R"("rope_theta": "10000")", R"(rope_theta is "10000")"},
+      {"llama", R"("rope_theta": 1e-30)", "raise rope_theta"},
+      {"llama", R"("head_dim": 63)", "head_dim 63 gives"},
+      {"deepseek_v3", R"("qk_rope_head_dim": 63)", "qk_rope_head_dim is 63"},
       {"llama", R"("head_dim": 64.5)", "head_dim is 64.5"},
       {"llama", R"("head_dim": 1e300)", "head_dim is 1e+300"},
       {"llama", R"("num_attention_heads": 0)", "num_attention_heads is 0"},
@@ -90,7 +93,7 @@ TEST(Config, AZeroIsNotMistakenForAnAbsentValue) {
       {"llama", R"("rope_scaling": {"type": "proportional", "factor": 0})", "factor is 0"},
       {"llama", R"("rope_scaling": {"type": "proportional", "partial_rotary_factor": 0})", "factor is 0"},
       {"phi", R"("partial_rotary_factor": 0.001)", "partial_rotary_factor is 0.001"},
-      {"stablelm", R"("head_dim": 2)", "head_dim is 2"},
+      {"stablelm", R"("head_dim": 2)", "head_dim 2 with"},
       {"gptj", R"("rotary_dim": 0)", "rotary_dim is 0"},
       {"deepseek_v3", R"("qk_rope_head_dim": 0)", "qk_rope_head_dim is 0"},
   });

@@ -129,7 +129,7 @@ TEST(Family, APartialFactorCountsOnlyWhereTheAttentionReadsIt) {
       {"solar_open", R"("partial_rotary_factor": 0.5)", "partial_rotary_factor is 0.5"},
       {"llama", R"("partial_rotary_factor": 0.5, "rope_scaling": {"type": "linear", "factor": 2})",
        "partial_rotary_factor is 0.5"},
-      {"phi", R"("partial_rotary_factor": 0.4)", "rotary_dim is 25"},
+      {"phi", R"("partial_rotary_factor": 0.4)", "partial_rotary_factor gives rotary_dim 25"},
   });
 }
 
@@ -171,6 +171,12 @@ TEST(Family, PhiMoeSwitchesItsFactorsAndItsMscale) {
   EXPECT_EQ(load("phimoe", members, {.seq_len = 64}).attention_factor(), 1.25);
   EXPECT_EQ(load("phimoe", members, {.seq_len = 65}).attention_factor(), 1.5);
   EXPECT_EQ(load("phimoe", members, {.seq_len = 65}).inv_freq()[0], 0.25);
+}
+
+TEST(Family, Zamba2sLongContextSwitchSetsItsLength) {
+  const std::string dynamic = R"("use_mem_rope": true, "rope_scaling": {"type": "dynamic", "factor": 2})";
+  EXPECT_EQ(load("zamba2", dynamic).valid_lengths().hi, 4096);
+  EXPECT_EQ(load("zamba2", dynamic + R"(, "use_long_context": true)").valid_lengths().hi, 16384);
 }
 
 TEST(Family, DefaultScalingYieldsToAnyInTheFile) {

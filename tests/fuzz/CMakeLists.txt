@@ -1,0 +1,6 @@
+# Needs clang. docs/models.md has the commands.
+target_compile_options(ropekit_model PRIVATE -fsanitize=fuzzer-no-link)
+
+add_executable(config_fuzzer config_fuzzer.cpp)
+target_link_libraries(config_fuzzer PRIVATE ropekit_internal_headers ropekit_model)
+target_link_options(config_fuzzer PRIVATE -fsanitize=fuzzer)
