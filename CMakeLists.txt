@@ -15,6 +15,7 @@ endif()
 
 include(GNUInstallDirs)
 include(cmake/options.cmake)
+include(cmake/cuda.cmake)
 include(cmake/dependencies.cmake)
 
 add_subdirectory(host)

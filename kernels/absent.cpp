@@ -13,7 +13,7 @@ namespace {
 
 int device_count() noexcept { return 0; }
 
-void run(const Spec&, const RotateProblem&, const Target&) { unavailable(); }
+void run(const Spec&, const RotateProblem&, const Target&, const Tuning&) { unavailable(); }
 void run(const Spec&, const TableProblem&, const Target&) { unavailable(); }
 void run(const Spec&, const PermuteProblem&, const Target&) { unavailable(); }
 void run(const Spec&, const ScoresProblem&, const Target&) { unavailable(); }

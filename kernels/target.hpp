@@ -14,6 +14,11 @@ struct Target {
   bool dependent_launch;
 };
 
+// All that a launch plan may know of the device.
+struct DeviceLimits {
+  int multiprocessors;
+};
+
 int device_count() noexcept;
 
 }  // namespace ropekit::detail::gpu

@@ -6,3 +6,7 @@ option(ROPEKIT_FUZZ "Build the fuzzers, which need clang" OFF)
 if(ROPEKIT_FUZZ)
   add_subdirectory(fuzz)
 endif()
+
+if(ROPEKIT_WITH_CUDA)
+  add_subdirectory(emulator)
+endif()

@@ -42,9 +42,12 @@ ROPEKIT_HD Angle unit_angle(uint32_t phase) {
 }
 
 // `gain` is (A, A), or (A, -A) for the inverse.
-ROPEKIT_HD Angle angle_of(int64_t position, uint64_t step, Angle gain) {
-  const Angle unit = unit_angle(phase_of(position, step));
+ROPEKIT_HD Angle scaled(Angle unit, Angle gain) {
   return {multiply(unit.cos, gain.cos), multiply(unit.sin, gain.sin)};
+}
+
+ROPEKIT_HD Angle angle_of(int64_t position, uint64_t step, Angle gain) {
+  return scaled(unit_angle(phase_of(position, step)), gain);
 }
 
 ROPEKIT_HD void rotate_pair(float& x, float& y, Angle angle) {

@@ -12,7 +12,7 @@ inline constexpr int kMaxPairs = ROPEKIT_MAX_ROTARY_DIM / 2;
 struct Spec {
   // Turns scaled by 2^64, so overflow is the range reduction. Zero from `pairs` on.
   alignas(16) uint64_t step[kMaxPairs];
-  uint8_t axis[kMaxPairs];
+  alignas(8) uint8_t axis[kMaxPairs];
   float attention_factor;
   int32_t head_dim;
   int32_t pairs;
