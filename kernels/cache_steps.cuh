@@ -77,17 +77,17 @@ __device__ __forceinline__ void store_v(const RotationParams& p) {
         Vector<T, kWidth>::load(cache.v_in.at(token.quotient, token.remainder, head.remainder), channel),
         p.problem.paging.slots[head.quotient], static_cast<int>(head.remainder), channel};
   });
-  for_each_head(count, [&](int i) {
+  drain(held, count, [&](int /*i*/, const auto& item) {
     int64_t block = 0;
     int64_t row = 0;
-    if (!find_row(p, held[i].slot, block, row)) return;
-    char* head = cache.v.rows.at(block, row, held[i].head);
+    if (!find_row(p, item.slot, block, row)) return;
+    char* head = cache.v.rows.at(block, row, item.head);
     if constexpr (kFp8) {
       float values[kWidth];
-      held[i].vector.widen_to(values);
-      store_in_cache<T, true, kWidth>(p, values, cache.v.scale_of(held[i].head), head, held[i].channel);
+      item.vector.widen_to(values);
+      store_in_cache<T, true, kWidth>(p, values, cache.v.scale_of(item.head), head, item.channel);
     } else {
-      held[i].vector.store(head, held[i].channel);
+      item.vector.store(head, item.channel);
     }
   });
 }

@@ -5,7 +5,7 @@
 namespace ropekit::detail::gpu {
 
 template <class T, bool kFp8, bool kInterleaved, int kWidth>
-static __global__ void __launch_bounds__(kMaxBlockThreads)
+static __global__ void __launch_bounds__(kMaxBlockThreads, 2)
     fused_step_kernel(const __grid_constant__ RotationParams p) {
   await_earlier_work(p.dependent_launch);
   if (blockIdx.x >= p.plan.rotating_blocks) return store_v<T, kFp8, kWidth>(p);
@@ -19,6 +19,7 @@ static __global__ void __launch_bounds__(kMaxBlockThreads)
   MyUnit unit(p);
   typename MyUnit::template Packed<T> held[kMaxGroupHeads];
   unit.load_group(in, group.heads, held);
+  unit.load_steps();
   const KeyRows<T, kFp8, kWidth> rows(p, group);
 
   // Idle threads carry on with no heads, since all must reach the norm's barrier.
@@ -38,12 +39,12 @@ static __global__ void __launch_bounds__(kMaxBlockThreads)
                         operand.norm.eps, p.spec.head_dim);
   }
 
-  for_each_head(rotated_heads, [&](int h) {
+  drain(held, rotated_heads, [&](int h, const auto& packed) {
     float values[MyUnit::kValues];
-    held[h].widen_to(values);
-    if (order == NormOrder::before_rotation) apply_norm<MyUnit::kValues>(values, gains, scale.of[h]);
+    packed.widen_to(values);
+    if (order == NormOrder::before_rotation) apply_norm<MyUnit::kValues>(values, gains, scale[h]);
     unit.rotate(values);
-    if (order == NormOrder::after_rotation) apply_norm<MyUnit::kValues>(values, gains, scale.of[h]);
+    if (order == NormOrder::after_rotation) apply_norm<MyUnit::kValues>(values, gains, scale[h]);
     unit.template store<T>(values, out[h]);
     rows.store(h, unit.channel(0), values);
     rows.store(h, unit.channel(1), values + kWidth);
@@ -55,7 +56,7 @@ static __global__ void __launch_bounds__(kMaxBlockThreads)
     vector.widen_to(values);
     if (order != NormOrder::none) {
       load_gains<T, kWidth>(operand.norm, channel, gains);
-      apply_norm<kWidth>(values, gains, scale.of[h]);
+      apply_norm<kWidth>(values, gains, scale[h]);
       vector = Vector<T, kWidth>::from(values);
     }
     vector.store(out[h], channel);

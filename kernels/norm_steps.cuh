@@ -7,6 +7,11 @@ namespace ropekit::detail::gpu {
 
 struct alignas(16) PerHead {
   float of[kMaxGroupHeads];
+
+  // For a head that is known only at run time, where an index would move the array to the stack.
+  __device__ __forceinline__ float operator[](int h) const {
+    return h == 0 ? of[0] : h == 1 ? of[1] : h == 2 ? of[2] : of[3];
+  }
 };
 
 template <int kCount>
@@ -31,7 +36,8 @@ __device__ __forceinline__ PerHead squares_of(const Unit<kInterleaved, kWidth>& 
   unit.template for_each_passing<T>(in, heads, [&](int h, int /*channel*/, Vector<T, kWidth> vector) {
     float values[kWidth];
     vector.widen_to(values);
-    squares.of[h] += add_squares<kWidth>(0, values);
+    const float sum = add_squares<kWidth>(0, values);
+    for_each_head(kMaxGroupHeads, [&](int i) { squares.of[i] += i == h ? sum : 0; });
   });
   return squares;
 }
@@ -45,11 +51,12 @@ static __device__ __forceinline__ PerHead inverse_rms(const PerHead& share, floa
   row[threadIdx.x] = share;
   __syncthreads();
   PerHead total{};
+  ROPEKIT_NO_UNROLL
   for (unsigned lane = 0; lane < blockDim.x; ++lane) {
     const PerHead other = row[lane];
     for_each_head(kMaxGroupHeads, [&](int h) { total.of[h] += other.of[h]; });
   }
-  const float per_channel = __frcp_rn(static_cast<float>(head_dim));
+  const float per_channel = __fdividef(1, static_cast<float>(head_dim));
   for_each_head(kMaxGroupHeads,
                 [&](int h) { total.of[h] = rsqrtf(multiply_add(total.of[h], per_channel, eps)); });
   return total;

@@ -22,6 +22,7 @@ static __global__ void __launch_bounds__(kMaxBlockThreads)
   MyUnit unit(p);
   typename MyUnit::template Packed<T> held[kMaxGroupHeads];
   unit.load_group(in, group.heads, held);
+  unit.load_steps();
 
   TokenPosition position;
   if (!find_usable_position(p, group, position)) return;

@@ -52,6 +52,16 @@ __device__ __forceinline__ void for_each_head(int heads, const Visit& visit) {
   }
 }
 
+// The same for a long body, which is compiled once: the items move up to the front, and are used up.
+template <class Item, class Visit>
+__device__ __forceinline__ void drain(Item* items, int count, const Visit& visit) {
+  ROPEKIT_NO_UNROLL
+  for (int h = 0; h < count; ++h) {
+    visit(h, items[0]);
+    for_each_head(kMaxGroupHeads - 1, [items](int i) { items[i] = items[i + 1]; });
+  }
+}
+
 // A group's heads in one tensor.
 struct GroupHeads {
   char* first;
@@ -131,17 +141,21 @@ class Unit {
     return p_.spec.rotary_offset + (adjacent ? 2 * index_ + half : index_ * kWidth + half * p_.spec.pairs);
   }
 
+  // Apart from find_angles, so that it overlaps the wait for the position.
+  __device__ __forceinline__ void load_steps() {
+    if (!exists()) return;
+    if (p_.plan.steps_through_pointer) {
+      load_per_pair(as_generic(p_.spec.step), steps_);
+    } else {
+      load_per_pair(p_.spec.step, steps_);
+    }
+  }
+
   __device__ __forceinline__ void find_angles(const TokenPosition& position) {
     const Angle gain = p_.problem.gain(p_.spec.attention_factor);
     if (p_.problem.table.data != nullptr) return read_table(position, gain);
-    uint64_t steps[kWidth];
-    if (p_.plan.steps_through_pointer) {
-      load_per_pair(as_generic(p_.spec.step), steps);
-    } else {
-      load_per_pair(p_.spec.step, steps);
-    }
     uint32_t phases[kWidth];
-    for_each_position(position, [&](int j, int64_t at) { phases[j] = phase_of(at, steps[j]); });
+    for_each_position(position, [&](int j, int64_t at) { phases[j] = phase_of(at, steps_[j]); });
     ROPEKIT_UNROLL
     for (int j = 0; j < kWidth; ++j) angles_[j] = scaled(unit_angle(phases[j]), gain);
   }
@@ -163,7 +177,7 @@ class Unit {
       const int first = passed < p_.spec.rotary_offset ? passed : passed + 2 * p_.spec.pairs;
       Vector<T, kWidth> held[kMaxGroupHeads];
       for_each_head(heads, [&](int h) { held[h] = Vector<T, kWidth>::load(in[h], first); });
-      for_each_head(heads, [&](int h) { visit(h, first, held[h]); });
+      drain(held, heads, [&](int h, Vector<T, kWidth> vector) { visit(h, first, vector); });
     }
   }
 
@@ -221,6 +235,7 @@ class Unit {
 
   const RotationParams& p_;
   int index_;
+  uint64_t steps_[kWidth];
   Angle angles_[kWidth];
 };
 

@@ -10,3 +10,6 @@ endif()
 if(ROPEKIT_WITH_CUDA)
   add_subdirectory(emulator)
 endif()
+
+add_subdirectory(support)
+add_subdirectory(parity)

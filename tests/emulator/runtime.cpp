@@ -1,6 +1,7 @@
 // The part of the CUDA runtime that the library and the parity suite call. Every call completes at once.
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 namespace {
@@ -42,10 +43,11 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attr, const void* /*func*/
   return cudaSuccess;
 }
 
-// Exactly as large as asked, so that ASan sees one byte too far, and NaN in every dtype.
+// Exactly as large as asked, so that ASan sees one byte too far, and NaN in every dtype. A huge one stays
+// untouched after its start, so that it costs only addresses.
 cudaError_t cudaMalloc(void** devPtr, size_t size) {
   if (posix_memalign(devPtr, 256, size) != 0) return cudaErrorMemoryAllocation;
-  return cudaMemset(*devPtr, 0xFF, size);
+  return cudaMemset(*devPtr, 0xFF, std::min(size, size_t{64} << 20));
 }
 
 cudaError_t cudaFree(void* devPtr) {

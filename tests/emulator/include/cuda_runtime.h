@@ -87,5 +87,6 @@ T atomicMin(T* word, T value) {
 
 inline float __fdiv_rn(float a, float b) { return a / b; }
 inline float __frcp_rn(float a) { return 1 / a; }
+inline float __fdividef(float a, float b) { return a / b; }
 #define rsqrtf(x) (1 / std::sqrt(x))  // A macro, since newer C libraries declare the function.
 // NOLINTEND(bugprone-reserved-identifier)

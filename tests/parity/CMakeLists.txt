@@ -1,0 +1,20 @@
+# One suite, compiled once, and linked to each kind of device.
+add_library(parity_suite OBJECT
+  bad_index_test.cpp far_offset_test.cpp fused_test.cpp permute_test.cpp property_test.cpp rotate_test.cpp
+  shift_test.cpp table_test.cpp)
+target_link_libraries(parity_suite PUBLIC test_support)
+# Optimising the tests' own bodies takes longer than it saves.
+target_compile_options(parity_suite PRIVATE -O0)
+
+function(add_parity name devices)
+  add_executable(${name}_parity ../support/${devices}_devices.cpp)
+  target_compile_definitions(${name}_parity PRIVATE ROPEKIT_CUDA_DEVICE_NAME="${name}")
+  target_link_libraries(${name}_parity PRIVATE parity_suite ${ARGN} GTest::gtest_main)
+  gtest_discover_tests(${name}_parity DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES LABELS ${name})
+endfunction()
+
+add_parity(host host ropekit_static)
+if(ROPEKIT_WITH_CUDA)
+  add_parity(emulated cuda ropekit_emulated emulator)
+  add_parity(gpu cuda ropekit_static CUDA::cudart_static)
+endif()

@@ -1,0 +1,90 @@
+// An index that is out of range is refused on the host, with nothing written, and skipped and flagged on a
+// GPU.
+#include "tests/support/refusal.hpp"
+#include "tests/support/scenario.hpp"
+
+namespace ropekit::test {
+namespace {
+
+class BadIndex : public OnDevice {
+ protected:
+  void SetUp() override {
+    OnDevice::SetUp();
+    if (!IsSkipped() && !HasFailure()) k_ = &space_.array_of(DType::f32, std::vector(3 * 16, 0.5));
+  }
+
+  // Of K's three tokens, a GPU must change exactly those in `changed`.
+  void expect_caught(const std::function<void(const Backend&)>& call, uint32_t fault,
+                     const std::string& words, std::vector<bool> changed) {
+    for (int i = 0; i < k_->size(); ++i) k_->set(i, 0.5);
+    if (device().is_cuda()) {
+      EXPECT_EQ(space_.run(call), fault);
+    } else {
+      EXPECT_TRUE(refused([&] { space_.run(call); }, words));
+      changed.assign(3, false);
+    }
+    for (int token = 0; token < 3; ++token) EXPECT_EQ(k_->get(token * 16) != 0.5, changed[token]) << words;
+  }
+
+  Tensor list(const std::vector<double>& values) { return space_.array_of(DType::i64, values).list(); }
+  Tensor k() { return k_->view({3, 1, 16}); }
+
+  const Rope rope_{{.head_dim = 16, .pairing = Pairing::split_half, .theta = 1e4}};
+  Workspace space_{device()};
+  Array* k_ = nullptr;
+};
+INSTANTIATE_TEST_SUITE_P(, BadIndex, ::testing::ValuesIn(devices()), ::testing::PrintToStringParamName());
+
+TEST_P(BadIndex, ATableRow) {
+  const Tensor table = space_.array_of(DType::f16, std::vector(16 * 16, 0.25)).view({16, 16});
+  for (const double row : {16.0, -1.0, 0x1p32}) {
+    for (const auto& norm : {std::optional<RmsNorm>(), std::optional(RmsNorm{.gain = Gain::none})}) {
+      const RotateArgs args{.k = k(), .positions = list({15, row, 0}), .table = table, .k_norm = norm};
+      expect_caught([&](const Backend& on) { rotate(rope_, args, on); }, ROPEKIT_FAULT_TABLE_ROW,
+                    "token 1 has position " + std::to_string(static_cast<int64_t>(row)), {true, false, true});
+    }
+  }
+  expect_caught([&](const Backend& on) { rotate(rope_, {.k = k(), .positions = 14, .table = table}, on); },
+                ROPEKIT_FAULT_TABLE_ROW, "table has 16 rows", {true, true, false});
+}
+
+TEST_P(BadIndex, ASequenceBoundary) {
+  const auto check = [&](const std::vector<double>& boundaries, const char* words,
+                         const std::vector<bool>& changed) {
+    RotateArgs args{.k = k(), .positions = Positions::ragged(list(boundaries))};
+    args.positions.start = 1;
+    expect_caught([&](const Backend& on) { rotate(rope_, args, on); }, ROPEKIT_FAULT_CU_SEQLENS, words,
+                  changed);
+  };
+  check({0, 2}, "ends at 2", {true, true, false});
+  check({0, 1, 4}, "ends at 4", {false, false, false});
+  check({1, 3}, "must be 0", {false, true, true});
+  check({-1, 1, 3}, "must be 0", {false, true, true});
+  check({0, 9, 3}, "below the 9", {false, false, false});
+  check({0}, "ends at 0", {false, false, false});
+}
+
+TEST_P(BadIndex, ASlotToShift) {
+  const ShiftArgs args{k_->view({1, 3, 1, 16}), 1, {}, list({2, 3, -1})};
+  expect_caught([&](const Backend& on) { shift(rope_, args, on); }, ROPEKIT_FAULT_SLOT, "slots[1] is 3",
+                {false, false, true});
+}
+
+TEST_P(BadIndex, ASlotToStore) {
+  for (const double slot : {4.0, 0x1p32}) {
+    const Array &k_cache = space_.array(DType::f32, 4 * 16), &v_cache = space_.array(DType::f32, 4 * 16);
+    const Tensor v = space_.array_of(DType::f32, std::vector(3 * 16, 1.0)).view({3, 16});
+    const RotateAndCacheArgs args{
+        {}, k(), v, 1, {k_cache.view({2, 2, 1, 16}), v_cache.view({2, 2, 1, 16})}, list({3, slot, 1})};
+    expect_caught([&](const Backend& on) { rotate_and_cache(rope_, args, on); }, ROPEKIT_FAULT_SLOT,
+                  "the cache has 4 slots", {true, true, true});
+    for (int i = 0; i < 4 * 16; ++i) {
+      const bool stored = device().is_cuda() && i / 16 % 2 == 1;
+      ASSERT_EQ(k_cache.bits(i) != 0xFFFFFFFF, stored);
+      ASSERT_EQ(v_cache.get(i) == 1, stored);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace ropekit::test

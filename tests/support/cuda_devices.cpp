@@ -1,0 +1,30 @@
+// Linked to the emulator, and to the real runtime.
+#include <cuda_runtime_api.h>
+
+#include <stdexcept>
+
+#include "tests/support/device.hpp"
+
+namespace ropekit::test {
+namespace {
+
+void check(cudaError_t status) {
+  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
+}
+
+constexpr Transport kCuda{
+    [](size_t bytes) {
+      void* data = nullptr;
+      check(cudaMalloc(&data, bytes));
+      return data;
+    },
+    [](void* data) { cudaFree(data); },
+    [](void* to, const void* from, size_t bytes) { check(cudaMemcpy(to, from, bytes, cudaMemcpyDefault)); },
+    [] { check(cudaDeviceSynchronize()); },
+};
+
+}  // namespace
+
+std::vector<Device> devices() { return {{ROPEKIT_CUDA_DEVICE_NAME, Cuda{}, &kCuda}}; }
+
+}  // namespace ropekit::test

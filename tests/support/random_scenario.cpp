@@ -1,0 +1,86 @@
+#include "tests/support/random.hpp"
+#include "tests/support/scenario.hpp"
+
+namespace ropekit::test {
+namespace {
+
+RopeOptions random_rope(Random& random) {
+  RopeOptions rope{.pairing = kPairings[random.below(2)]};
+  // Multiples of 16 reach the widest kernels, which arbitrary sizes seldom would.
+  const int grain = random.among({2, 8, 16, 16});
+  rope.rotary_dim = grain * static_cast<int>(random.between(1, (random.one_in(10) ? 512 : 144) / grain));
+  rope.rotary_offset = random.one_in(3) ? grain / 2 * random.below(9) : 0;
+  rope.head_dim =
+      rope.rotary_offset + rope.rotary_dim + (random.one_in(3) ? grain / 2 * random.below(25) : 0);
+  rope.attention_factor = random.one_in(2) ? 1 : 1.25 + random.real() / 2;
+  if (random.one_in(4)) {
+    for (int i = 0; i < rope.rotary_dim / 2; ++i)
+      rope.inv_freq.push_back(random.real() * random.among({0, 1, 1, 1024}));
+  } else {
+    rope.theta = random.among({1e2, 1e4, 5e5, 1e7});
+  }
+  const int axes = random.among({1, 1, 2, 3, 4});
+  for (int i = 0; i < rope.rotary_dim / 2; ++i) rope.pair_axis.push_back(random.below(axes));
+  return rope;
+}
+
+Layout random_layout(Random& random) {
+  return random.among({Layout::bshd, Layout::bshd, Layout::bhsd, Layout::bhsd, Layout::sbhd, Layout::packed,
+                       Layout::packed, Layout::padded, Layout::reversed});
+}
+
+std::optional<NormChoice> random_norm(Random& random) {
+  if (random.one_in(5)) return {};
+  return NormChoice{random.among({Gain::weight, Gain::one_plus_weight, Gain::none}), random.one_in(2),
+                    random.one_in(2)};
+}
+
+}  // namespace
+
+Scenario random_scenario(Call call, bool norms, uint64_t seed) {
+  Random random(seed);
+  Scenario s{.rope = random_rope(random), .call = call, .dtype = kFloatDTypes[random.below(3)], .seed = seed};
+  s.batch = random.below(4);
+  s.seq = 1 + random.below(random.one_in(8) ? 40 : 5);
+  s.q_heads = random.below(s.seq > 5 ? 4 : 11);
+  s.k_heads = s.q_heads != 0 && call == Call::rotate && random.one_in(5) ? 0 : 1 + random.below(6);
+  s.layout = random_layout(random);
+  s.misalignment = random.among({0, 0, 0, 0, 0, 1, 2, 4});
+  s.index_dtype = random.among({DType::i32, DType::i64});
+  s.positions = random.among({PositionForm::start, PositionForm::ids, PositionForm::shared_ids,
+                              PositionForm::axis_ids, PositionForm::axis_ids});
+  s.magnitude = random.among({1.0, 1.0, 100.0, 1e-3});
+  if (call == Call::shift || call == Call::shift_slots) {
+    s.q_heads = 0;
+    if (call == Call::shift_slots) s.batch += 1;
+    if (random.one_in(3)) s.dtype = kFp8DTypes[random.below(2)];
+    return s;
+  }
+  if (random.one_in(3)) s.positions = s.batch == 0 ? PositionForm::ragged : PositionForm::offsets;
+  if (random.one_in(4)) s.table = kFloatDTypes[random.below(3)];
+  if (norms && s.q_heads != 0) s.q_norm = random_norm(random);
+  if (norms && s.k_heads != 0) s.k_norm = random_norm(random);
+  if (call == Call::rotate) {
+    s.inverse = random.one_in(3);
+    if (random.one_in(3)) s.out_layout = random_layout(random);
+    s.out_misalignment = random.among({0, 0, 0, 1, 4});
+    return s;
+  }
+  if (random.one_in(2)) s.fp8 = kFp8DTypes[random.below(2)];
+  s.cache_layout = random_layout(random);
+  s.v_heads = random.among({0, 1, s.k_heads, s.k_heads});
+  s.v_dim = random.among({s.rope.head_dim, s.rope.head_dim, 8, 200, 37});
+  s.scale_per_head = random.one_in(2);
+  return s;
+}
+
+std::ostream& operator<<(std::ostream& stream, const Scenario& s) {
+  return stream << "seed " << s.seed << ": call " << static_cast<int>(s.call) << ", " << name(s.dtype) << " ["
+                << s.batch << ", " << s.seq << ", " << s.q_heads << '+' << s.k_heads << ", "
+                << s.rope.head_dim << "], rotary " << s.rope.rotary_dim << " from " << s.rope.rotary_offset
+                << ", pairing " << static_cast<int>(s.rope.pairing) << ", layout "
+                << static_cast<int>(s.layout) << '+' << s.misalignment << ", positions "
+                << static_cast<int>(s.positions);
+}
+
+}  // namespace ropekit::test

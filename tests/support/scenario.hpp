@@ -1,0 +1,71 @@
+// One call of rotate, rotate_and_cache or shift, described by value, so that it can be replayed on any
+// device.
+#pragma once
+
+#include <optional>
+
+#include "tests/support/device.hpp"
+
+namespace ropekit::test {
+
+inline constexpr DType kFloatDTypes[] = {DType::f32, DType::f16, DType::bf16};
+inline constexpr DType kFp8DTypes[] = {DType::f8_e4m3, DType::f8_e5m2};
+inline constexpr Pairing kPairings[] = {Pairing::interleaved, Pairing::split_half};
+
+enum class Call { rotate, cache, shift, shift_slots };
+
+// `packed` and `padded` leave gaps, by a head after each token and by an element after each head.
+enum class Layout { bshd, bhsd, sbhd, packed, padded, reversed };
+enum class PositionForm { start, offsets, ids, shared_ids, axis_ids, ragged };
+
+struct NormChoice {
+  Gain gain = Gain::weight;
+  bool after_rotation = false;
+  bool f32_weight = false;
+};
+
+struct Scenario {
+  RopeOptions rope{.head_dim = 128, .pairing = Pairing::split_half, .theta = 1e4};
+  Call call = Call::rotate;
+  DType dtype = DType::f32;
+  int batch = 0;  // 0 for flat tokens.
+  int seq = 3;
+  int q_heads = 5;  // 0 for an absent tensor.
+  int k_heads = 2;
+  Layout layout = Layout::bshd;
+  int misalignment = 0;                // In elements.
+  std::optional<Layout> out_layout{};  // In place without one.
+  int out_misalignment = 0;
+  PositionForm positions = PositionForm::ids;
+  DType index_dtype = DType::i64;
+  bool inverse = false;
+  std::optional<DType> table{};
+  std::optional<NormChoice> q_norm{};
+  std::optional<NormChoice> k_norm{};
+  std::optional<DType> fp8{};  // The cache's dtype, if not the input's.
+  Layout cache_layout = Layout::bshd;
+  int v_heads = 2;
+  int v_dim = 128;
+  bool scale_per_head = false;
+  double magnitude = 1;
+  uint64_t seed = 1;
+};
+
+std::ostream& operator<<(std::ostream& stream, const Scenario& scenario);
+
+// Any shape, layout and options that the call accepts. Norms come only with `norms`.
+Scenario random_scenario(Call call, bool norms, uint64_t seed);
+
+// Runs the scenario on the device, and succeeds if:
+//  - each result is within the design's bound of the oracle's unrounded one,
+//  - no other element of any buffer has changed, guards included, and
+//  - without a norm, the bits are those of the portable target.
+::testing::AssertionResult matches_oracle(const Device& device, const Scenario& scenario);
+
+// The bytes of Q's and K's buffers after the call, and then those of the others.
+std::vector<std::vector<std::byte>> bytes_after(const Device& device, const Scenario& scenario);
+
+// Half the spacing of the dtype's values at `value`; zero for f32, whose rounding the bounds include.
+double half_ulp(DType dtype, double value);
+
+}  // namespace ropekit::test

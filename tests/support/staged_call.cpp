@@ -1,0 +1,207 @@
+#include "tests/support/staged_call.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "host/reference/number.hpp"
+
+namespace ropekit::test {
+namespace {
+
+constexpr int kGuard = 16;  // Elements, so that the guard keeps any alignment.
+constexpr int kTableRows = 96;
+constexpr int kBlockSize = 3;
+
+double rounded(DType dtype, double value) {
+  double storage = 0;
+  detail::reference::store(&storage, dtype, 0, value);
+  return static_cast<double>(detail::reference::load(&storage, dtype));
+}
+
+}  // namespace
+
+StagedCall::StagedCall(const Device& device, const Scenario& scenario, bool unrounded)
+    : rope(scenario.rope), s_(scenario), unrounded_(unrounded), random_(scenario.seed), workspace_(device) {
+  const int batch = std::max(s_.batch, 1);
+  const auto activation = [&](int heads, Layout layout, int misalignment, bool filled) {
+    return place(s_.dtype, layout, misalignment, batch, s_.seq, heads, rope.head_dim(), filled);
+  };
+  q = q_out = activation(s_.q_heads, s_.layout, s_.misalignment, true);
+  k = k_out = activation(s_.k_heads, s_.layout, s_.misalignment, true);
+  if (s_.out_layout) {
+    q_out = activation(s_.q_heads, *s_.out_layout, s_.out_misalignment, false);
+    k_out = activation(s_.k_heads, *s_.out_layout, s_.out_misalignment, false);
+  }
+  // Rows of any length up to 1, so that a norm cannot assume that the rotation keeps lengths.
+  if (s_.table) table = &random_values(*s_.table, kTableRows * (rope.rotary_dim() + 1), 0.7, false);
+  q_norm_ = stage_norm(s_.q_norm);
+  k_norm_ = stage_norm(s_.k_norm);
+  if (s_.call == Call::cache) stage_cache();
+  if (s_.call == Call::shift_slots) {
+    stage_slots(random_.between(1, batch * s_.seq), batch * s_.seq);
+    stage_positions(0, static_cast<int>(slots.size()));
+  } else {
+    stage_positions(s_.batch, s_.seq);
+  }
+}
+
+uint32_t StagedCall::run() {
+  const bool flat = s_.batch == 0;
+  const Tensor rows =
+      table != nullptr ? table->view({kTableRows, rope.rotary_dim()}, {rope.rotary_dim() + 1, 1}) : Tensor();
+  return workspace_.run([&](const Backend& backend) {
+    if (s_.call == Call::rotate) {
+      rotate(rope,
+             {tensor(q, flat), tensor(k, flat), positions_, s_.out_layout ? tensor(q_out, flat) : Tensor(),
+              tensor(k_out, flat), rows, q_norm_, k_norm_, s_.inverse},
+             backend);
+    } else if (s_.call == Call::cache) {
+      rotate_and_cache(rope,
+                       {tensor(q, flat), tensor(k, flat), tensor(v, flat), positions_, cache_, slot_list_,
+                        rows, q_norm_, k_norm_},
+                       backend);
+    } else {
+      Tensor deltas;
+      static_cast<ropekit_tensor&>(deltas) = positions_.ids;
+      shift(rope, {tensor(k, flat), positions_.start, deltas, slot_list_}, backend);
+    }
+  });
+}
+
+Placed StagedCall::place(DType dtype, Layout layout, int misalignment, int batch, int seq, int heads, int dim,
+                         bool filled) {
+  if (heads == 0) return {};
+  const int64_t head = layout == Layout::padded ? dim + 1 : dim;
+  const int64_t token = (layout == Layout::packed ? heads + 1 : heads) * head;
+  const int64_t size = batch * seq * token;
+  Placed placed{nullptr, kGuard + misalignment, {batch, seq, heads, dim}, {seq * token, token, head, 1}};
+  int64_t* strides = placed.strides;
+  if (layout == Layout::bhsd) std::tie(strides[1], strides[2]) = std::pair(head, seq * head);
+  if (layout == Layout::sbhd) std::tie(strides[0], strides[1]) = std::pair(token, batch * token);
+  if (layout == Layout::reversed) {
+    placed.first += size - head;
+    std::transform(strides, strides + 3, strides, std::negate<>());
+  }
+  const int64_t total = size + misalignment + 2 * kGuard;
+  placed.array = filled ? &random_values(dtype, total, s_.magnitude, true)
+                        : &workspace_.array(unrounded_ ? DType::f64 : dtype, total);
+  return placed;
+}
+
+Tensor StagedCall::tensor(const Placed& placed, bool flat) const {
+  if (placed.array == nullptr) return {};
+  const auto& [array, first, shape, strides] = placed;
+  if (!flat)
+    return array->view({shape[0], shape[1], shape[2], shape[3]}, {strides[0], strides[1], strides[2], 1},
+                       first);
+  if (strides[2] == shape[3] && s_.seed % 2 == 0)
+    return array->view({shape[1], shape[2] * shape[3]}, {strides[1], 1}, first);
+  return array->view({shape[1], shape[2], shape[3]}, {strides[1], strides[2], 1}, first);
+}
+
+Array& StagedCall::random_values(DType dtype, int64_t size, double magnitude, bool widens) {
+  const bool widened = unrounded_ && widens;
+  Array& array = workspace_.array(widened ? DType::f64 : dtype, size);
+  for (int64_t i = 0; i < size; ++i) {
+    const double value = random_.real() * magnitude;
+    array.set(i, widened ? rounded(dtype, value) : value);
+  }
+  return array;
+}
+
+// Every second entry is a gap, so a stride that is ignored shows.
+Tensor StagedCall::indices(const std::vector<int64_t>& values, std::initializer_list<int64_t> shape) {
+  Array& array = workspace_.array(s_.index_dtype, 2 * std::ssize(values) - 1);
+  for (int64_t i = 0; i < std::ssize(values); ++i) array.set_bits(2 * i, values[i]);
+  Tensor view = array.view(shape);
+  for (int64_t& stride : view.strides) stride *= 2;
+  return view;
+}
+
+// Leaves room to add a start and an index.
+int64_t StagedCall::random_position() {
+  if (s_.table) return random_.below(kTableRows - 45);
+  const int64_t far = (int64_t{1} << 31) - 100000;
+  return random_.among<int64_t>({0, 0, random_.between(-100, 100), random_.between(-far, far), far});
+}
+
+void StagedCall::stage_positions(int batch, int seq) {
+  const auto draw = [this](std::initializer_list<int64_t> shape) {
+    std::vector<int64_t> values(std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>()));
+    std::generate(values.begin(), values.end(), [this] { return random_position(); });
+    return indices(values, shape);
+  };
+  positions_.start = random_.among({0, 0, 3});
+  switch (s_.positions) {
+    case PositionForm::start: positions_.start = random_position(); break;
+    case PositionForm::offsets: positions_.offsets = draw({std::max(batch, 1)}); break;
+    case PositionForm::ids: positions_.ids = batch == 0 ? draw({seq}) : draw({batch, seq}); break;
+    case PositionForm::shared_ids: positions_.ids = random_.one_in(2) ? draw({seq}) : draw({1, seq}); break;
+    case PositionForm::axis_ids:
+      positions_.ids =
+          batch == 0 ? draw({rope.axes(), seq}) : draw({rope.axes(), random_.among({1, batch}), seq});
+      break;
+    case PositionForm::ragged: {
+      std::vector<int64_t> boundaries{0, seq};
+      for (int cuts = random_.below(6); cuts > 0; --cuts) boundaries.push_back(random_.between(0, seq));
+      std::sort(boundaries.begin(), boundaries.end());
+      positions_.cu_seqlens = indices(boundaries, {std::ssize(boundaries)});
+      if (!random_.one_in(4)) positions_.offsets = draw({std::ssize(boundaries) - 1});
+    }
+  }
+}
+
+void StagedCall::stage_slots(int64_t count, int64_t capacity) {
+  slots.resize(capacity);
+  std::iota(slots.begin(), slots.end(), 0);
+  for (int64_t i = 0; i < count; ++i) {
+    std::swap(slots[i], slots[random_.between(i, capacity - 1)]);
+    if (i != 0 && random_.one_in(5)) slots[i] = random_.among({-1, -7});
+  }
+  slots.resize(count);
+  slot_list_ = indices(slots, {count});
+}
+
+void StagedCall::stage_cache() {
+  const int tokens = std::max(s_.batch, 1) * s_.seq;
+  const int blocks = tokens / kBlockSize + 2;
+  const DType dtype = s_.fp8.value_or(s_.dtype);
+  v = place(s_.dtype, s_.layout, s_.misalignment, std::max(s_.batch, 1), s_.seq, s_.v_heads, s_.v_dim, true);
+  k_cache = place(dtype, s_.cache_layout, s_.out_misalignment, blocks, kBlockSize, s_.k_heads,
+                  rope.head_dim(), false);
+  v_cache =
+      place(dtype, s_.cache_layout, s_.out_misalignment, blocks, kBlockSize, s_.v_heads, s_.v_dim, false);
+  cache_ = {tensor(k_cache, false), tensor(v_cache, false), stage_scales(k_scales, s_.k_heads),
+            stage_scales(v_scales, s_.v_heads)};
+  stage_slots(random_.one_in(3) ? random_.between(1, tokens) : tokens, blocks * kBlockSize);
+}
+
+std::optional<RmsNorm> StagedCall::stage_norm(const std::optional<NormChoice>& choice) {
+  if (!choice) return {};
+  RmsNorm norm{.eps = random_.among({1e-6, 1e-5, 0.25}),
+               .gain = choice->gain,
+               .after_rotation = choice->after_rotation};
+  if (choice->gain == Gain::none) return norm;
+  const int skip = random_.among({0, 0, 0, 0, 1});
+  const Array& weight =
+      random_values(choice->f32_weight ? DType::f32 : s_.dtype, skip + rope.head_dim(), 2, true);
+  norm.weight = weight.view({rope.head_dim()}, {}, skip);
+  return norm;
+}
+
+// An f64 cache takes no scale, so whoever reads it divides.
+Tensor StagedCall::stage_scales(std::vector<double>& scales, int heads) {
+  scales.assign(heads, 1);
+  if (!s_.fp8 || heads == 0) return {};
+  for (int h = 0; h < heads; ++h) {
+    const bool drawn = h == 0 || s_.scale_per_head;
+    scales[h] = drawn ? rounded(DType::f32, (1.5 + random_.real()) * random_.among({1.0, 0.01})) : scales[0];
+  }
+  const Array& array = workspace_.array_of(DType::f32, scales);
+  return unrounded_          ? Tensor()
+         : s_.scale_per_head ? array.list()
+         : s_.seed % 2 == 0  ? array.view({})
+                             : array.view({1});
+}
+
+}  // namespace ropekit::test
