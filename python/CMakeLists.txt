@@ -1,0 +1,18 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+# The project's warnings are for its own code, and nanobind's sources are compiled in this directory too.
+get_directory_property(project_options COMPILE_OPTIONS)
+set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
+
+nanobind_add_module(ropekit_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN ropekit
+  binding/array.cpp binding/call.cpp binding/decay.cpp binding/module.cpp binding/rope.cpp binding/rotate.cpp)
+set_target_properties(ropekit_python PROPERTIES OUTPUT_NAME _core)
+target_compile_options(ropekit_python PRIVATE ${project_options})
+target_link_libraries(ropekit_python PRIVATE ropekit_static ropekit_internal_headers)
+# Keeps the C API and the static CUDA runtime private, so that neither binds to another copy in the process.
+target_link_options(ropekit_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
+
+install(TARGETS ropekit_python LIBRARY DESTINATION ropekit)

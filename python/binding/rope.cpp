@@ -1,0 +1,95 @@
+// Making and describing a Rope.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <utility>
+
+#include "python/binding/module.hpp"
+#include "ropekit/ropekit.hpp"
+
+namespace ropekit::python {
+namespace {
+
+namespace nb = nanobind;
+
+std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+Rope create(int head_dim, Pairing pairing, double theta, int rotary_dim, int rotary_offset,
+            std::vector<double> inv_freq, double attention_factor, std::vector<int32_t> pair_axis,
+            int64_t seq_len, const std::optional<std::string>& scaling_json) {
+  const RopeOptions options{.head_dim = head_dim,
+                            .pairing = pairing,
+                            .theta = theta,
+                            .rotary_dim = rotary_dim,
+                            .rotary_offset = rotary_offset,
+                            .inv_freq = std::move(inv_freq),
+                            .attention_factor = attention_factor,
+                            .pair_axis = std::move(pair_axis),
+                            .seq_len = seq_len};
+  return scaling_json ? Rope::from_parameters(options, *scaling_json) : Rope(options);
+}
+
+// `config` is a path as bytes, or JSON as a str. A file that cannot be read is an OSError.
+template <class FromPath, class FromJson>
+auto load(nb::handle config, const ConfigOptions& options, FromPath from_path, FromJson from_json) {
+  if (nb::isinstance<nb::str>(config)) return from_json(nb::cast<std::string>(config), options);
+  const std::string path = string_of(nb::cast<nb::bytes>(config));
+  try {
+    const nb::gil_scoped_release unlocked;
+    return from_path(path, options);
+  } catch (const Error& refusal) {
+    if (refusal.status() != Status::unavailable) throw;
+    set_error(PyExc_OSError, refusal);
+    throw nb::python_error();
+  }
+}
+
+}  // namespace
+
+void bind_rope(nb::module_& module) {
+  nb::enum_<Pairing>(module, "Pairing", nb::is_arithmetic())
+      .value("unset", Pairing::unset)
+      .value("interleaved", Pairing::interleaved)
+      .value("split_half", Pairing::split_half);
+  nb::enum_<MropeLayout>(module, "MropeLayout")
+      .value("blocks", MropeLayout::blocks)
+      .value("interleaved", MropeLayout::interleaved);
+
+  nb::class_<Rope>(module, "Rope")
+      .def_prop_ro("head_dim", &Rope::head_dim)
+      .def_prop_ro("rotary_dim", &Rope::rotary_dim)
+      .def_prop_ro("rotary_offset", &Rope::rotary_offset)
+      .def_prop_ro("axes", &Rope::axes)
+      .def_prop_ro("pairing", &Rope::pairing)
+      .def_prop_ro("scheme", [](const Rope& rope) { return name(rope.scheme()); })
+      .def_prop_ro("attention_factor", &Rope::attention_factor)
+      .def_prop_ro("slowest_quarter_period", &Rope::slowest_quarter_period)
+      .def_prop_ro("inv_freq", &Rope::inv_freq)
+      .def_prop_ro("wavelengths", &Rope::wavelengths)
+      .def_prop_ro("pair_axis", &Rope::pair_axis)
+      .def_prop_ro(
+          "valid_lengths",
+          [](const Rope& rope) { return std::pair(rope.valid_lengths().lo, rope.valid_lengths().hi); })
+      .def("rotary_only", &Rope::rotary_only)
+      .def("serialize", [](const Rope& rope) {
+        const std::string bytes = rope.serialize();
+        return nb::bytes(bytes.data(), bytes.size());
+      });
+
+  module.def("create", create, nb::arg("head_dim"), nb::arg("pairing"), nb::arg("theta"),
+             nb::arg("rotary_dim"), nb::arg("rotary_offset"), nb::arg("inv_freq"),
+             nb::arg("attention_factor"), nb::arg("pair_axis"), nb::arg("seq_len"),
+             nb::arg("scaling_json").none());
+  module.def("deserialize", [](const nb::bytes& bytes) { return Rope::deserialize(string_of(bytes)); });
+  module.def("from_config", [](nb::handle config, std::string layer_type, int64_t seq_len, Pairing pairing) {
+    return load(config, {std::move(layer_type), seq_len, pairing}, Rope::from_config, Rope::from_config_json);
+  });
+  module.def("layer_types", [](nb::handle config, Pairing pairing) {
+    return load(config, {.pairing = pairing}, config_layer_types, config_json_layer_types);
+  });
+  module.def("mrope_pair_axis", mrope_pair_axis);
+}
+
+}  // namespace ropekit::python

@@ -1,0 +1,27 @@
+"""Exact rotary position embedding on CUDA and the CPU.
+
+This namespace needs only NumPy. `ropekit.torch`, `ropekit.vllm`, `ropekit.transformers` and `ropekit.plot`
+are imported by name, and need the library that they serve.
+"""
+
+from ropekit import _core
+from ropekit._arguments import Array, PagedCache, RmsNorm, RunOptions, backends
+from ropekit._decay import Buckets, smallest_theta
+from ropekit._model import Pairing, layer_types, mrope_pair_axis
+from ropekit._rope import Rope
+
+__version__: str = _core.version
+
+__all__ = [
+    "Array",
+    "Buckets",
+    "PagedCache",
+    "Pairing",
+    "RmsNorm",
+    "Rope",
+    "RunOptions",
+    "backends",
+    "layer_types",
+    "mrope_pair_axis",
+    "smallest_theta",
+]

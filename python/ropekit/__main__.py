@@ -1,0 +1,3 @@
+from ropekit.cli import main
+
+raise SystemExit(main())

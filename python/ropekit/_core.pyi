@@ -1,0 +1,73 @@
+import enum
+from collections.abc import Callable, Sequence
+
+version: str
+
+class Pairing(enum.IntEnum):
+    unset = 0
+    interleaved = 1
+    split_half = 2
+
+class MropeLayout(enum.Enum):
+    blocks = 1
+    interleaved = 2
+
+class Rope:
+    head_dim: int
+    rotary_dim: int
+    rotary_offset: int
+    axes: int
+    pairing: Pairing
+    scheme: str
+    attention_factor: float
+    slowest_quarter_period: float
+    inv_freq: list[float]
+    wavelengths: list[float]
+    pair_axis: list[int]
+    valid_lengths: tuple[int, int]
+    def rotary_only(self) -> Rope: ...
+    def serialize(self) -> bytes: ...
+
+def create(
+    head_dim: int,
+    pairing: Pairing,
+    theta: float,
+    rotary_dim: int,
+    rotary_offset: int,
+    inv_freq: Sequence[float],
+    attention_factor: float,
+    pair_axis: Sequence[int],
+    seq_len: int,
+    scaling_json: str | None,
+) -> Rope: ...
+def deserialize(data: bytes, /) -> Rope: ...
+def from_config(path_or_json: bytes | str, layer_type: str, seq_len: int, pairing: Pairing, /) -> Rope: ...
+def layer_types(path_or_json: bytes | str, pairing: Pairing, /) -> list[str]: ...
+def mrope_pair_axis(layout: MropeLayout, sections: Sequence[int], /) -> list[int]: ...
+def backends() -> list[str]: ...
+def decay_bound(rope: Rope, distances: Sequence[int], /) -> list[float]: ...
+def smallest_theta(
+    head_dim: int,
+    rotary_dim: int,
+    context_length: int,
+    lowest: float,
+    highest: float,
+    steps_per_decade: int,
+    progress: Callable[[float, int, int], object],
+    threads: int,
+    backend: str,
+    /,
+) -> float | None: ...
+
+# Each tuple holds a stream, a Rope, and then flat arguments, as python/binding/call.hpp describes.
+def rotate_(arguments: tuple[object, ...], /) -> None: ...
+def rotate_repeatedly_(arguments: tuple[object, ...], /) -> None: ...
+def rotate_into(arguments: tuple[object, ...], /) -> None: ...
+def rotate_and_cache_(arguments: tuple[object, ...], /) -> None: ...
+def shift_(arguments: tuple[object, ...], /) -> None: ...
+def write_table_(arguments: tuple[object, ...], /) -> None: ...
+def permute_into(arguments: tuple[object, ...], /) -> None: ...
+def scores_into(arguments: tuple[object, ...], /) -> None: ...
+def buckets_size(arguments: tuple[object, ...], /) -> tuple[int, int]: ...
+def buckets_into(arguments: tuple[object, ...], /) -> None: ...
+def first_negative_into(arguments: tuple[object, ...], /) -> None: ...

@@ -1,0 +1,395 @@
+"""The Rope class: its methods check scalars, lay the arguments out flat, and pass them to a Library."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, Self, TypeVar, Unpack, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ropekit import _core, _decay, _rope_tensors
+from ropekit._arguments import (
+    Array,
+    PagedCache,
+    RmsNorm,
+    RunOptions,
+    flat_cache,
+    flat_norm,
+    flat_positions,
+    run_options,
+)
+from ropekit._library import library_of
+from ropekit._model import PAIRINGS, Config, Pairing, json_of, native_config, native_pairing
+from ropekit._scalars import choice, each, flag, int32, integer, optional, real, text, wrong_type
+
+A = TypeVar("A", bound=Array)
+Q = TypeVar("Q", bound=Array | None)
+K = TypeVar("K", bound=Array | None)
+
+
+class Rope:
+    """One model's rotation. It is immutable, and compares, hashes and pickles by value.
+
+    Activations are `[tokens, heads * head_dim]`, `[tokens, heads, head_dim]` or
+    `[batch, seq, heads, head_dim]`, in float32, float16 or bfloat16, with a last stride of 1. No array is
+    copied. Every call on arrays also takes the keywords of RunOptions. A bad value raises ValueError and a
+    bad type TypeError, before anything is written.
+
+    Args:
+        head_dim: The channels of a head.
+        pairing: "interleaved" pairs channels `(2i, 2i + 1)`, and "split_half" `(i, i + rotary_dim / 2)`.
+        theta: Pair `i` turns by `theta ** (-2i / rotary_dim)` radians per position. The default is 1e4.
+        rotary_dim: The channels that rotate; by default all from `rotary_offset` on.
+        rotary_offset: The first of them.
+        scaling: A config's `rope_parameters`. A `rope_theta` in it replaces `theta`.
+        inv_freq: Radians per position for each pair, in place of `theta`.
+        attention_factor: Multiplies the rotated channels; by default the scaling's, or 1.
+        pair_axis: For M-RoPE, the row of positions that each pair reads.
+        seq_len: The largest position plus one, for dynamic NTK and LongRoPE; by default a short sequence.
+    """
+
+    __module__ = "ropekit"  # The name that pickles hold.
+    __slots__ = ("__weakref__", "_native", "_tensor")
+
+    def __init__(
+        self,
+        head_dim: int,
+        *,
+        pairing: Pairing,
+        theta: float | None = None,
+        rotary_dim: int | None = None,
+        rotary_offset: int = 0,
+        scaling: Mapping[str, Any] | None = None,
+        inv_freq: Sequence[float] | Array | None = None,
+        attention_factor: float | None = None,
+        pair_axis: Sequence[int] | Array | None = None,
+        seq_len: int | None = None,
+    ) -> None:
+        self._hold(
+            _core.create(
+                int32("head_dim", head_dim),
+                _core.Pairing[choice("pairing", pairing, PAIRINGS)],
+                1e4 if theta is None and inv_freq is None else optional("theta", theta, real, 0.0),
+                optional("rotary_dim", rotary_dim, int32, 0),
+                int32("rotary_offset", rotary_offset),
+                optional("inv_freq", inv_freq, partial(each, convert=real), []),
+                optional("attention_factor", attention_factor, real, 0.0),
+                optional("pair_axis", pair_axis, partial(each, convert=int32), []),
+                optional("seq_len", seq_len, integer, 0),
+                None if scaling is None else json_of("scaling", scaling),
+            )
+        )
+
+    def _hold(self, native: _core.Rope) -> Self:
+        self._native = native
+        self._tensor: Any = None
+        _rope_tensors.enrol(self)
+        return self
+
+    @classmethod
+    def from_config(
+        cls,
+        config: Config,
+        layer_type: str | None = None,
+        seq_len: int | None = None,
+        *,
+        pairing: Pairing | None = None,
+    ) -> Self:
+        """The rotation of a Hugging Face model.
+
+        Args:
+            config: A config.json, its folder, its content as a dict, or a transformers config.
+            layer_type: Such as "sliding_attention"; required where layer types rotate differently.
+            seq_len: The largest position plus one, for dynamic NTK and LongRoPE.
+            pairing: Replaces the family's, and admits an unknown `model_type`.
+
+        Raises:
+            OSError: The file cannot be read.
+            ValueError: The config is malformed, or describes no rotation that ropekit can reproduce.
+        """
+        native = _core.from_config(
+            native_config(config),
+            optional("layer_type", layer_type, text, ""),
+            optional("seq_len", seq_len, integer, 0),
+            native_pairing(pairing),
+        )
+        return cls.__new__(cls)._hold(native)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        """The Rope that `to_bytes`, or the C API, serialized. Every byte is checked."""
+        if not isinstance(data, (bytes, bytearray, memoryview)):
+            raise wrong_type("data", data, "bytes")
+        return cls.__new__(cls)._hold(_core.deserialize(bytes(data)))
+
+    def to_bytes(self) -> bytes:
+        """Bytes that are equal exactly when two Ropes are, and that later releases can read."""
+        return self._native.serialize()
+
+    def rotary_only(self) -> Self:
+        """The same rotation for a head that is just the rotary slice, as MLA stores it."""
+        return type(self).__new__(type(self))._hold(self._native.rotary_only())
+
+    def __getstate__(self) -> bytes:
+        return self.to_bytes()
+
+    def __setstate__(self, state: bytes) -> None:
+        self._hold(_core.deserialize(state))
+
+    def __eq__(self, other: object) -> bool:
+        return self.to_bytes() == other.to_bytes() if isinstance(other, Rope) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.to_bytes())
+
+    def __repr__(self) -> str:
+        names = ("head_dim", "pairing", "rotary_dim", "rotary_offset", "scheme", "attention_factor", "axes")
+        return f"<Rope {' '.join(f'{name}={getattr(self, name)!r}' for name in names)}>"
+
+    @property
+    def head_dim(self) -> int:
+        """The channels of a head."""
+        return self._native.head_dim
+
+    @property
+    def rotary_dim(self) -> int:
+        """The channels that rotate."""
+        return self._native.rotary_dim
+
+    @property
+    def rotary_offset(self) -> int:
+        """The first channel that rotates."""
+        return self._native.rotary_offset
+
+    @property
+    def pairing(self) -> Pairing:
+        """Which channels turn together: "interleaved" or "split_half"."""
+        return cast(Pairing, self._native.pairing.name)
+
+    @property
+    def scheme(self) -> str:
+        """The scaling scheme, such as "yarn", or "default" for none."""
+        return self._native.scheme
+
+    @property
+    def inv_freq(self) -> NDArray[np.float64]:
+        """Radians per position for each pair, after scaling."""
+        return np.array(self._native.inv_freq)
+
+    @property
+    def wavelengths(self) -> NDArray[np.float64]:
+        """Positions per turn for each pair; infinite for one that stands still."""
+        return np.array(self._native.wavelengths)
+
+    @property
+    def slowest_quarter_period(self) -> float:
+        """A quarter of the longest finite wavelength, or infinity."""
+        return self._native.slowest_quarter_period
+
+    @property
+    def attention_factor(self) -> float:
+        """What the rotated channels are multiplied by."""
+        return self._native.attention_factor
+
+    @property
+    def axes(self) -> int:
+        """The rows of positions that the pairs read: 1 without M-RoPE."""
+        return self._native.axes
+
+    @property
+    def pair_axis(self) -> NDArray[np.int32] | None:
+        """The row of positions that each pair reads, or None without M-RoPE."""
+        return np.array(self._native.pair_axis, np.int32) if self.axes > 1 else None
+
+    @property
+    def valid_lengths(self) -> tuple[int, int]:
+        """The sequence lengths, ends included, at which this is the model's rotation.
+
+        Outside them, build another Rope with that `seq_len`.
+        """
+        return self._native.valid_lengths
+
+    def apply_(
+        self,
+        q: Array | None,
+        k: Array | None = None,
+        positions: int | Array = 0,
+        *,
+        cu_seqlens: Array | None = None,
+        offsets: Array | None = None,
+        inverse: bool = False,
+        table: Array | None = None,
+        q_norm: RmsNorm | None = None,
+        k_norm: RmsNorm | None = None,
+        **options: Unpack[RunOptions],
+    ) -> None:
+        """Rotates `q` and `k` in place. It records no gradient.
+
+        Args:
+            q: Activations, or None.
+            k: Activations with the tokens and dtype of `q` and their own number of heads, or None.
+            positions: The first token's position, or int32 or int64 ids: `[tokens]` or `[axes, tokens]` for
+                flat input, and `[seq]`, `[batch, seq]` or `[axes, batch, seq]` otherwise.
+            cu_seqlens: `[sequences + 1]`: cuts flat tokens into sequences, each counting from its start.
+            offsets: `[sequences]`: added to the start of each sequence, or of each row of the batch.
+            inverse: Rotate backwards. The attention factor still multiplies, so this is the gradient.
+            table: `[rows, rotary_dim]` cosines and then sines, used in place of the exact angles.
+            q_norm: A norm on each head of `q`, in the same pass.
+            k_norm: The same for `k`.
+        """
+        plain = cu_seqlens is offsets is table is None and q_norm is k_norm is None
+        if plain and inverse is False and not options:
+            library_of(q, k).rotate_(self, q, k, positions)
+            return
+        where = (*flat_positions("positions", positions), cu_seqlens, offsets)
+        norms = (*flat_norm("q_norm", q_norm), *flat_norm("k_norm", k_norm))
+        arguments = (q, k, *where, table, *norms, flag("inverse", inverse))
+        library_of(q, k).write("rotate_", self, arguments, run_options(**options))
+
+    def apply(
+        self,
+        q: Q,
+        k: K = None,  # type: ignore[assignment]  # mypy takes no default for a type variable.
+        positions: int | Array = 0,
+        *,
+        cu_seqlens: Array | None = None,
+        offsets: Array | None = None,
+        inverse: bool = False,
+        table: Array | None = None,
+        **options: Unpack[RunOptions],
+    ) -> tuple[Q, K]:
+        """Rotated copies of `q` and `k`, with None for an absent one. Under torch both have a gradient.
+
+        The arguments are those of `apply_`.
+        """
+        where = (*flat_positions("positions", positions), cu_seqlens, offsets)
+        run = run_options(**options)
+        return library_of(q, k).rotate(self, q, k, where, table, flag("inverse", inverse), run)
+
+    def apply_and_cache_(
+        self,
+        q: Array | None,
+        k: Array,
+        v: Array | None,
+        positions: int | Array = 0,
+        *,
+        cache: PagedCache,
+        slots: Array,
+        cu_seqlens: Array | None = None,
+        offsets: Array | None = None,
+        table: Array | None = None,
+        q_norm: RmsNorm | None = None,
+        k_norm: RmsNorm | None = None,
+        **options: Unpack[RunOptions],
+    ) -> None:
+        """Does what `apply_` does, and in the same pass stores `k` and `v` in a paged cache.
+
+        Args:
+            v: Only read, and of any width; None if the cache has no V.
+            cache: Where they are stored.
+            slots: Distinct int32 or int64 slots, one for each token. A token with a negative slot, or past
+                the end of `slots`, is padding: it is rotated and not stored.
+        """
+        where = (*flat_positions("positions", positions), cu_seqlens, offsets)
+        norms = (*flat_norm("q_norm", q_norm), *flat_norm("k_norm", k_norm))
+        arguments = (q, k, v, *where, *flat_cache(cache), slots, table, *norms)
+        library = library_of(q, k, cache.k_cache, cache.v_cache)
+        library.write("rotate_and_cache_", self, arguments, run_options(**options))
+
+    def shift_(
+        self,
+        k_or_cache: Array | PagedCache,
+        deltas: int | Array,
+        slots: Array | None = None,
+        **options: Unpack[RunOptions],
+    ) -> None:
+        """Moves rotated keys to other positions in place, without applying the attention factor again.
+
+        Args:
+            k_or_cache: Activations, or a cache, which may be FP8.
+            deltas: How far all keys move, or an array shaped like `positions`, or like `slots` if given.
+            slots: The distinct slots of the cache that move; all by default. Negative ones are padding.
+        """
+        k = k_or_cache.k_cache if isinstance(k_or_cache, PagedCache) else k_or_cache
+        arguments = (k, *flat_positions("deltas", deltas), slots)
+        library_of(k).write("shift_", self, arguments, run_options(**options))
+
+    def write_table_(self, table: Array, start: int = 0, **options: Unpack[RunOptions]) -> None:
+        """Fills `table`, `[rows, rotary_dim]`, with exact angles for an engine that keeps its own kernels.
+
+        Row `r` gets the cosines and then the sines of position `start + r`, times the attention factor.
+        """
+        library_of(table).write(
+            "write_table_", self, (table, integer("start", start)), run_options(**options)
+        )
+
+    def permute(self, x: A, to: Pairing, axis: int = -1, **options: Unpack[RunOptions]) -> A:
+        """A copy of `x` with each head's rotary slice reordered from the other pairing to `to`.
+
+        `axis` holds whole heads: -1 for activations, and 0 for the weight of a Q or K projection.
+        """
+        to_interleaved = choice("to", to, PAIRINGS) == "interleaved"
+        run = run_options(**options)
+        return cast(A, library_of(x).permute(self, x, to_interleaved, int32("axis", axis), run))
+
+    def scores(
+        self,
+        num_keys: int,
+        query_position: int,
+        q: Array | None = None,
+        k: Array | None = None,
+        causal: bool = False,
+        rotated: bool = False,
+        scale: float | None = None,
+        *,
+        device: Any = None,
+        **options: Unpack[RunOptions],
+    ) -> Any:
+        """One query's score with the keys from position 0 on: `[num_keys]` or `[q_heads, num_keys]`.
+
+        Scores are logits of the chosen content, not attention weights. They are float32, or float64 from the
+        reference, on the device of `q` and `k`, and have no gradient.
+
+        Args:
+            num_keys: The number of keys.
+            query_position: Where the query sits.
+            q: Unrotated. `[head_dim]` for fixed content, all ones by default, or `[q_heads, head_dim]`.
+            k: `[head_dim]`, the same at every position, or `[num_keys, kv_heads, head_dim]`.
+            causal: Keys after the query score -inf.
+            rotated: The keys come from a cache, and are used as they are.
+            scale: Multiplies each dot product; by default `head_dim ** -0.5`.
+            device: With neither `q` nor `k`, the torch device to run on; by default the result is NumPy's.
+        """
+        what = _decay.content(num_keys, query_position, q, k, causal, rotated, scale)
+        return _decay.scores(self, what, device, run_options(**options))
+
+    def buckets(
+        self,
+        num_keys: int,
+        query_position: int,
+        bucket_size: int,
+        q: Array | None = None,
+        k: Array | None = None,
+        causal: bool = False,
+        rotated: bool = False,
+        scale: float | None = None,
+        *,
+        device: Any = None,
+        **options: Unpack[RunOptions],
+    ) -> _decay.Buckets:
+        """Statistics of `scores` by distance, without storing the scores.
+
+        Key `n` falls in bucket `abs(n - query_position) // bucket_size`, unless `causal` hides it.
+        """
+        what = _decay.content(num_keys, query_position, q, k, causal, rotated, scale)
+        return _decay.buckets(self, what, bucket_size, device, run_options(**options))
+
+    def first_negative(self, limit: int, *, device: Any = None, **options: Unpack[RunOptions]) -> int | None:
+        """The first distance below `limit` at which the all-ones score is negative, or None."""
+        return _decay.first_negative(self, limit, device, run_options(**options))
+
+    def decay_bound(self, distances: Sequence[int] | Array) -> NDArray[np.float64]:
+        """RoFormer's relative bound on the score at each distance. It is `(pairs + 1) / 2` at distance 0."""
+        return np.array(_core.decay_bound(self._native, each("distances", distances, integer)))

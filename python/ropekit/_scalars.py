@@ -1,0 +1,77 @@
+"""Python values as the C API's scalars.
+
+The C API judges their meaning. What it cannot see is a wrong type, an integer too wide for its field, or a
+zero given on purpose, which it would read as "unset".
+"""
+
+import math
+import numbers
+from collections.abc import Callable, Collection, Iterable
+from typing import TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+def wrong_type(name: str, value: object, expected: str) -> TypeError:
+    return TypeError(f"{name} is of type {type(value).__name__}, but must be {expected}")
+
+
+def integer(name: str, value: object, bits: int = 64) -> int:
+    if isinstance(value, bool) or not isinstance(value, (int, np.integer)):
+        raise wrong_type(name, value, "an integer")
+    # int() would fix the value of an integer that torch.compile keeps symbolic.
+    result = value if isinstance(value, int) else int(value)
+    if not -(2 ** (bits - 1)) <= result < 2 ** (bits - 1):
+        raise ValueError(f"{name} does not fit in {bits} bits")
+    return result
+
+
+def int32(name: str, value: object) -> int:
+    return integer(name, value, 32)
+
+
+def real(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise wrong_type(name, value, "a number")
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, (bool, np.bool_)):
+        raise wrong_type(name, value, "True or False")
+    return bool(value)
+
+
+def text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise wrong_type(name, value, "a string")
+    return value.encode(errors="backslashreplace").decode()
+
+
+def choice(name: str, value: object, choices: Collection[str]) -> str:
+    chosen = text(name, value)
+    if chosen not in choices:
+        raise ValueError(f"{name} is {chosen!r}, but must be {' or '.join(map(repr, choices))}")
+    return chosen
+
+
+def each(name: str, values: object, convert: Callable[[str, object], T]) -> list[T]:
+    """A sequence or a one-axis array of any library, as a list."""
+    values = values.tolist() if hasattr(values, "tolist") else values
+    if isinstance(values, (str, bytes)) or not isinstance(values, Iterable):
+        raise wrong_type(name, values, "a sequence of numbers")
+    return [convert(f"{name}[{index}]", value) for index, value in enumerate(values)]
+
+
+def optional(name: str, value: object, convert: Callable[[str, object], T], unset: T) -> T:
+    if value is None:
+        return unset
+    result = convert(name, value)
+    if result == unset:
+        raise ValueError(f"{name} cannot be {result!r}; None gives its default")
+    return result

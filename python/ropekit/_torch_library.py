@@ -1,0 +1,96 @@
+"""The Library for torch tensors: through the registered ops, so that autograd and torch.compile see it."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import ropekit.torch  # noqa: F401  # Registers the ops.
+from ropekit._arguments import Run, flat_positions
+from ropekit._scalars import wrong_type
+
+if TYPE_CHECKING:
+    from ropekit._rope import Rope
+
+_PLAIN_ROTATE = torch.ops.ropekit.rotate_.default
+_OPS = {
+    "rotate_": torch.ops.ropekit.rotate_.general,
+    "rotate_and_cache_": torch.ops.ropekit.rotate_and_cache_.default,
+    "shift_": torch.ops.ropekit.shift_.default,
+    "write_table_": torch.ops.ropekit.write_table_.default,
+    "rotate": torch.ops.ropekit.rotate.default,
+    "permute": torch.ops.ropekit.permute.default,
+}
+# For each op: the index after the Rope, the name, and whether it is written, of every tensor that it takes.
+_TENSORS = {
+    name: tuple(
+        (index, argument.name, argument.alias_info is not None)
+        for index, argument in enumerate(op._schema.arguments[1:])
+        if "Tensor" in str(argument.type)
+    )
+    for name, op in _OPS.items()
+}
+
+
+def rotate_(rope: Rope, q: Any, k: Any, positions: Any) -> None:
+    ids, start = (positions, 0) if type(positions) is Tensor else flat_positions("positions", positions)
+    if type(q) is Tensor and (k is None or type(k) is Tensor) and (ids is None or type(ids) is Tensor):
+        _PLAIN_ROTATE(rope._tensor, q, k, ids, start)
+    else:
+        _call("rotate_", rope, (q, k, ids, start), None)
+
+
+def write(operation: str, rope: Rope, arguments: tuple[Any, ...], run: Run) -> None:
+    _call(operation, rope, (*arguments, *run[:-1]), run.stream)
+
+
+def rotate(
+    rope: Rope, q: Any, k: Any, positions: tuple[Any, ...], table: Any, inverse: bool, run: Run
+) -> tuple[Any, Any]:
+    fault = run.fault
+    if fault is not None and not (isinstance(fault, Tensor) and fault.dtype == torch.int32):
+        raise TypeError("fault must be an int32 tensor")
+    arguments = (q, k, *positions, table, inverse, *run[:3], fault is not None)
+    q_out, k_out, raised = _call("rotate", rope, arguments, run.stream)
+    if fault is not None:
+        with on_stream(raised, run.stream):
+            fault.bitwise_or_(raised[0])
+    return None if q is None else q_out, None if k is None else k_out
+
+
+def permute(rope: Rope, x: Any, to_interleaved: bool, axis: int, run: Run) -> Any:
+    return _call("permute", rope, (x, to_interleaved, axis, *run[:3]), run.stream)
+
+
+def empty(like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+    return like.new_empty(shape, dtype=getattr(torch, dtype))
+
+
+def on_stream(like: Any, stream: int | None) -> AbstractContextManager[object]:
+    if stream is None:
+        return nullcontext()
+    if not like.is_cuda:
+        raise ValueError("stream is given, but the arrays are on the CPU")
+    # For an address of zero, ExternalStream would make a new stream.
+    return torch.cuda.stream(
+        torch.cuda.ExternalStream(stream, like.device) if stream else torch.cuda.default_stream(like.device)
+    )
+
+
+def _call(operation: str, rope: Rope, arguments: tuple[Any, ...], stream: int | None) -> Any:
+    values = list(arguments)
+    for index, name, written in _TENSORS[operation]:
+        value = values[index] if index < len(values) else None
+        if value is None or isinstance(value, Tensor):
+            continue
+        if written or not isinstance(value, np.ndarray):
+            raise wrong_type(name, value, "a torch tensor, since the call has others")
+        values[index] = torch.from_numpy(value)
+    if stream is None:
+        return _OPS[operation](rope._tensor, *values)
+    with on_stream(next(value for value in values if isinstance(value, Tensor)), stream):
+        return _OPS[operation](rope._tensor, *values)

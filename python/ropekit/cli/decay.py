@@ -1,0 +1,75 @@
+"""`ropekit decay`."""
+
+import argparse
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ropekit import Rope
+from ropekit.cli import content, models
+from ropekit.cli.output import Row, add_formats, print_csv, print_json, print_rows, printable
+
+SUMMARY = "print one query's scores, or their statistics by distance"
+
+_MAX_ROWS = 2**21  # Rows are held in memory, to align them.
+_STATISTICS = ("mean", "mean_abs", "rms", "max_abs")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    models.add_arguments(parser)
+    content.add_arguments(parser, keys=8192, query="the last key")
+    detail = parser.add_mutually_exclusive_group()
+    detail.add_argument("--bucket-size", type=models.whole_number, help="(default: what gives 16 buckets)")
+    detail.add_argument("--scores", action="store_true", help="print every key's score, not buckets")
+    add_formats(parser, with_csv=True)
+
+
+def run(args: argparse.Namespace) -> int:
+    ropes = models.load(args)
+    what = content.load(args, ropes)
+    query = what.num_keys - 1 if args.query is None else args.query
+    farthest = max(abs(query), 0 if args.causal else abs(what.num_keys - 1 - query))
+    size = farthest // 16 + 1 if args.bucket_size is None else args.bucket_size
+    curves = len(ropes) * (1 if what.options["q"] is None else len(np.atleast_2d(what.options["q"])))
+    if curves * (what.num_keys if args.scores else farthest // max(size, 1)) > _MAX_ROWS:
+        raise ValueError(
+            f"that is more than {_MAX_ROWS:,} rows; ask for fewer --keys or a larger --bucket-size"
+        )
+    rows: list[Row] = []
+    for label, rope in ropes.items():
+        rows += _scores(label, rope, what, query) if args.scores else _buckets(label, rope, what, query, size)
+    if args.json:
+        about = {"content": what.description, "causal": args.causal, "num_keys": what.num_keys}
+        print_json(
+            about | {"query_position": query, "bucket_size": None if args.scores else size, "rows": rows}
+        )
+    elif args.csv:
+        print_csv(rows)
+    else:
+        mask = "causal mask" if args.causal else "no mask"
+        print(f"Query at {query:,}, {what.num_keys:,} keys. Content: {printable(what.description)}; {mask}.")
+        print("Scores are logits, not attention weights or usable context.\n")
+        print_rows(rows)
+    return 0
+
+
+def _scores(label: str, rope: Rope, what: content.Content, query: int) -> Iterator[Row]:
+    keys = np.arange(what.num_keys)
+    scores = rope.scores(what.num_keys, query, **what.options)
+    return _rows(label, {"key": keys, "distance": abs(keys - query)}, {"score": scores})
+
+
+def _buckets(label: str, rope: Rope, what: content.Content, query: int, size: int) -> Iterator[Row]:
+    buckets = rope.buckets(what.num_keys, query, size, **what.options)
+    shared = {"start": buckets.start, "count": buckets.count}
+    return _rows(label, shared, {name: getattr(buckets, name) for name in _STATISTICS})
+
+
+def _rows(label: str, shared: dict[str, Any], results: dict[str, Any]) -> Iterator[Row]:
+    """Results have a leading axis of heads for real content."""
+    for head in np.ndindex(next(iter(results.values())).shape[:-1]):
+        lead = {"model": label, "head": head[0]} if head else {"model": label}
+        columns = shared | {name: values[head] for name, values in results.items()}
+        for values in zip(*(column.tolist() for column in columns.values()), strict=True):
+            yield lead | dict(zip(columns, values, strict=True))

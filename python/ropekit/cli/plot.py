@@ -1,0 +1,73 @@
+"""`ropekit plot`."""
+
+import argparse
+import io
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ropekit.cli import content, models
+from ropekit.cli.output import add_formats, print_json, printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SUMMARY = "draw a figure, with matplotlib"
+
+_FIGURES = {
+    "overview": "cosines by position and pair, the unit circle, and the score by distance",
+    "scores": "one query's score against key position",
+    "decay": "mean |score| by distance, for several rotations",
+    "error": "angle error against position, for ropekit and for float32 angles",
+}
+_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    figures = parser.add_subparsers(dest="figure", required=True)
+    of = {name: figures.add_parser(name, help=about, description=about) for name, about in _FIGURES.items()}
+    for figure in of.values():
+        models.add_arguments(figure)
+        figure.add_argument("-o", "--output", type=Path, required=True, help=", ".join(_SUFFIXES))
+        add_formats(figure)
+    number = models.whole_number
+    of["overview"].add_argument("--positions", type=number, default=256, help="(default: 256)")
+    content.add_arguments(of["scores"], keys=2048, query="the middle key")
+    content.add_arguments(of["decay"], keys=131072, query="the last key")
+    of["decay"].add_argument("--bucket-size", type=number, help="(default: what gives 128 buckets)")
+    of["decay"].add_argument("--bound", action="store_true", help="add RoFormer's relative bound")
+    of["error"].add_argument("--max-position", type=number, default=2**24, help="(default: 16777216)")
+
+
+def run(args: argparse.Namespace) -> int:
+    suffix = args.output.suffix.lower()
+    if suffix not in _SUFFIXES:
+        raise ValueError(f"--output must end in {', '.join(_SUFFIXES)}")
+    if find_spec("matplotlib") is None:
+        raise RuntimeError("figures need matplotlib: pip install matplotlib")
+    image = io.BytesIO()  # A figure that fails to draw leaves no file.
+    _draw(args).savefig(image, format=suffix[1:])
+    args.output.write_bytes(image.getvalue())
+    if args.json:
+        print_json({"figure": args.figure, "output": str(args.output)})
+    else:
+        print(f"wrote {printable(str(args.output))}")
+    return 0
+
+
+def _draw(args: argparse.Namespace) -> "Figure":
+    from ropekit import plot
+
+    ropes = {printable(label): rope for label, rope in models.load(args).items()}
+    label, rope = next(iter(ropes.items()))
+    if args.figure != "decay" and len(ropes) > 1:
+        raise ValueError(f"this figure shows one rotation, but there are {len(ropes)}: {'; '.join(ropes)}")
+    if args.figure == "overview":
+        return plot.overview(rope, args.positions, label=label)
+    if args.figure == "error":
+        return plot.angle_error(rope, args.max_position, label=label)
+    what = content.load(args, ropes)
+    options = what.options | {"content": printable(what.description)}
+    if args.figure == "scores":
+        return plot.scores(rope, what.num_keys, args.query, label=label, **options)
+    return plot.decay(ropes, what.num_keys, args.bucket_size, args.query, bound=args.bound, **options)

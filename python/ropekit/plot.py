@@ -1,0 +1,247 @@
+"""Figures of a rotation and of its position kernel. Each function returns a matplotlib Figure.
+
+pyplot is not used, so nothing needs a display or is kept alive: call `figure.savefig(path)`.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle
+from numpy.typing import NDArray
+
+from ropekit._rope import Rope
+from ropekit._scalars import integer, wrong_type
+
+__all__ = ["angle_error", "decay", "overview", "scores"]
+
+_MAX_POINTS = 2**22  # A longer curve takes matplotlib minutes, and shows no more.
+_MAX_COLUMNS = 2**14  # Of the heat map, which has about 400 pixels across.
+
+
+def overview(rope: Rope, positions: int = 256, *, label: str | None = None) -> Figure:
+    """Four panels: a few pairs' cosines, every pair's, their vectors on the unit circle, and the score."""
+    _check_rope(rope)
+    where = np.arange(_count("positions", positions, _MAX_COLUMNS))
+    turns = _turns(rope, where)
+    pairs = turns.shape[1]
+    shown = sorted({pairs // 8, pairs // 4, 3 * pairs // 8, pairs // 2})
+    figure = _figure(
+        (10, 7.2),
+        label or _describe(rope),
+        f"Panels a to c show angles alone, and panel d scores. {_caption(None, {})}",
+    )
+    (curves, heat), (circle, kernel) = figure.subplots(2, 2)
+
+    for pair in shown:
+        curves.plot(where, turns[:, pair].real, label=f"pair {pair}: period {rope.wavelengths[pair]:.4g}")
+    curves.set(title="a. Cosine of a few pairs", xlabel="position", ylabel="cosine", ylim=(-1.55, 1.1))
+    curves.set_yticks([-1, -0.5, 0, 0.5, 1])
+    curves.legend(loc="lower center", ncols=2, fontsize="small", frameon=False)
+
+    image = heat.imshow(
+        turns.real.T, aspect="auto", origin="lower", cmap="RdBu_r", vmin=-1, vmax=1, interpolation="nearest"
+    )
+    heat.set(title="b. Cosine of every pair", xlabel="position", ylabel="pair")
+    figure.colorbar(image, ax=heat, label="cosine")
+
+    _draw_vectors(circle, rope, shown)
+
+    kernel.plot(where, rope.scores(len(where), 0), linewidth=1)
+    kernel.set(title="d. Score against distance", xlabel="distance", ylabel="q·k / √head_dim")
+    return figure
+
+
+def _draw_vectors(axes: Axes, rope: Rope, pairs: list[int]) -> None:
+    """The fastest and the slowest of `pairs`, in their colours."""
+    positions = np.array([0, 2, 4, 8, 16])
+    fast, slow = pairs[0], pairs[-1]
+    turns = _turns(rope, positions)
+    axes.add_patch(Circle((0, 0), 1, fill=False, color="0.7"))
+    for pair in {fast, slow}:
+        color = f"C{pairs.index(pair)}"
+        x, y = turns[:, pair].real, turns[:, pair].imag
+        axes.quiver(
+            0 * x, 0 * y, x, y, color=color, scale=1, scale_units="xy", width=0.008, label=f"pair {pair}"
+        )
+        for position, turn in zip(positions, turns[:, pair], strict=True):
+            if pair == fast or position == positions[-1]:
+                axes.text(
+                    1.14 * turn.real, 1.14 * turn.imag, str(position), color=color, ha="center", va="center"
+                )
+    axes.set(title="c. (1, 0) at positions 0, 2, 4, 8 and 16", xlabel="cosine", ylabel="sine")
+    axes.set(xlim=(-1.3, 2.2), ylim=(-1.3, 1.3), aspect="equal")
+    axes.legend(loc="lower right", fontsize="small", frameon=False)
+
+
+def scores(
+    rope: Rope,
+    num_keys: int = 2048,
+    query_position: int | None = None,
+    *,
+    label: str | None = None,
+    content: str | None = None,
+    **options: Any,
+) -> Figure:
+    """One query's score against key position, with the query marked; a curve for each query head.
+
+    Args:
+        rope: The rotation.
+        num_keys: The number of keys.
+        query_position: By default the middle key.
+        label: The title.
+        content: What the caption calls `q` and `k`.
+        options: For `Rope.scores`, such as `q`, `k` and `causal`.
+    """
+    _check_rope(rope)
+    num_keys = _count("num_keys", num_keys, _MAX_POINTS)
+    query = num_keys // 2 if query_position is None else query_position
+    values = np.atleast_2d(_on_host(rope.scores(num_keys, query, **options)))
+    figure = _figure((9, 4.2), label or _describe(rope), _caption(content, options))
+    axes = figure.subplots()
+    axes.plot(values.T, linewidth=0.7)
+    axes.axhline(0, color="0.6", linewidth=0.6)
+    axes.axvline(query, color="k", linestyle="--", linewidth=1, label=f"query at {query:,}")
+    if options.get("causal") and query < num_keys - 1:
+        axes.axvspan(max(query, 0), num_keys - 1, color="0.92", label="masked")
+    axes.set(xlabel="key position", ylabel="score" if len(values) == 1 else f"score of {len(values)} heads")
+    axes.legend(loc="upper left")
+    return figure
+
+
+def decay(
+    ropes: Rope | Mapping[str, Rope],
+    num_keys: int = 131072,
+    bucket_size: int | None = None,
+    query_position: int | None = None,
+    *,
+    bound: bool = False,
+    content: str | None = None,
+    **options: Any,
+) -> Figure:
+    """Mean absolute score by distance, a curve for each Rope. Several query heads are averaged.
+
+    Args:
+        ropes: One Rope, or several by their labels.
+        num_keys: The number of keys.
+        bucket_size: By default what gives 128 buckets.
+        query_position: By default the last key.
+        bound: Add a panel with RoFormer's relative bound, averaged over a sample of each bucket.
+        content: What the caption calls `q` and `k`.
+        options: For `Rope.buckets`, such as `q`, `k` and `causal`.
+    """
+    named = {_describe(ropes): ropes} if isinstance(ropes, Rope) else ropes
+    if not isinstance(named, Mapping):
+        raise wrong_type("ropes", ropes, "a Rope, or a dict of them by label")
+    if not named:
+        raise ValueError("ropes is empty")
+    num_keys = _count("num_keys", num_keys, 2**31)
+    query = num_keys - 1 if query_position is None else integer("query_position", query_position)
+    distances = max(abs(query), 0 if options.get("causal") else abs(num_keys - 1 - query)) + 1
+    size = max(distances // 128, 1) if bucket_size is None else _count("bucket_size", bucket_size, 2**62)
+    _count("the number of buckets", -(-distances // size), _MAX_POINTS)
+    figure = _figure(
+        (9, 6.6 if bound else 4.4), "How scores change with distance", _caption(content, options)
+    )
+    panels = figure.subplots(1 + bound, 1, sharex=True, squeeze=False)[:, 0]
+    for rope in named.values():
+        _check_rope(rope)
+        buckets = rope.buckets(num_keys, query, size, **options)
+        start = _on_host(buckets.start)
+        last = np.minimum(start + size, distances) - 1
+        style: dict[str, Any] = {"linewidth": 1.2, "marker": "." if len(start) <= 32 else None}
+        panels[0].plot((start + last) / 2, np.atleast_2d(_on_host(buckets.mean_abs)).mean(0), **style)
+        if bound:
+            panels[1].plot((start + last) / 2, _mean_bound(rope, start, last), **style)
+    panels[0].set(ylabel=f"mean |score| in buckets of {size:,}", ylim=(0, None))
+    if bound:
+        panels[1].set(ylabel="RoFormer's relative bound", ylim=(0, None))
+    panels[-1].set(xlabel=f"distance from the query at {query:,}")
+    # A label is the user's text: a legend would drop one that starts with "_", and typeset one with "$".
+    legend = panels[0].legend(panels[0].lines, ["label"] * len(named), loc="upper right")
+    for entry, label in zip(legend.get_texts(), named, strict=True):
+        entry.set(text=label, parse_math=False, usetex=False)
+    return figure
+
+
+def _mean_bound(rope: Rope, first: NDArray[np.int64], last: NDArray[np.int64]) -> NDArray[np.float64]:
+    """The bound oscillates within a bucket, so one distance would not stand for it."""
+    samples = np.clip(2**15 // max(len(first), 1), 1, np.max(last - first, initial=0) + 1)
+    distances = np.linspace(first, last, samples, axis=1).round().astype(np.int64)
+    return np.asarray(rope.decay_bound(distances.ravel()).reshape(distances.shape).mean(1))
+
+
+def angle_error(rope: Rope, max_position: int = 2**24, *, label: str | None = None) -> Figure:
+    """How far ropekit's cosines and sines are from the oracle's, beside those of float32 angles.
+
+    Each point is the worst over all pairs, and over 64 positions between it and the point before.
+    """
+    _check_rope(rope)
+    ends = np.unique(np.geomspace(1, _count("max_position", max_position, 2**31 - 1), 96).round())
+    where = np.linspace(np.append(1, ends[:-1]), ends, 64, axis=1).round().astype(np.int64).ravel()
+    truth = _turns(rope, where, oracle=True)
+    rounded = where.astype(np.float32)[:, None] * rope.inv_freq.astype(np.float32)
+    rivals = {
+        "float32 angles: cos(position * frequency)": np.cos(rounded) + 1j * np.sin(rounded),
+        "ropekit": _turns(rope, where),
+    }
+    figure = _figure(
+        (9, 4.4),
+        label or _describe(rope),
+        "Angles alone: no content and no mask.\n"
+        "A point is the worst of every pair at 64 positions, against the long double oracle.",
+    )
+    axes = figure.subplots()
+    for (name, turns), color in zip(rivals.items(), ("C3", "C0"), strict=True):
+        error = np.maximum(abs(turns.real - truth.real), abs(turns.imag - truth.imag))
+        axes.plot(ends, error.reshape(len(ends), -1).max(1), color=color, label=name)
+    axes.axhline(1e-6, color="0.5", linestyle=":", label="ropekit's bound")
+    axes.set(xscale="log", yscale="log", xlabel="position", ylabel="error of cosine or sine")
+    axes.grid(color="0.92")
+    axes.legend(loc="upper left")
+    return figure
+
+
+def _turns(rope: Rope, positions: NDArray[np.int64], oracle: bool = False) -> NDArray[np.complex128]:
+    """`cos + i sin` by position and pair, from rotating (1, 0)."""
+    plain = Rope(rope.rotary_dim, pairing="interleaved", inv_freq=rope.inv_freq)
+    turns = np.ones((len(positions), rope.rotary_dim // 2), np.complex128 if oracle else np.complex64)
+    plain.apply_(turns.view(turns.real.dtype), None, positions, backend="reference" if oracle else None)
+    return turns.astype(np.complex128)
+
+
+def _figure(inches: tuple[float, float], title: str, caption: str) -> Figure:
+    figure = Figure(figsize=inches, dpi=110, layout="constrained")
+    figure.suptitle(title, parse_math=False, usetex=False)
+    figure.supxlabel(caption, fontsize="small", color="0.3", parse_math=False, usetex=False)
+    return figure
+
+
+def _caption(content: str | None, options: Mapping[str, Any]) -> str:
+    given = "q and k all ones" if options.get("q") is options.get("k") is None else "the given q and k"
+    mask = "causal mask" if options.get("causal") else "no mask"
+    return (
+        f"Content: {content or given}; {mask}.\nScores are logits, not attention weights or usable context."
+    )
+
+
+def _describe(rope: Rope) -> str:
+    scaled = "" if rope.scheme == "default" else f", {rope.scheme} scaling"
+    return f"{rope.rotary_dim // 2} pairs, longest period {4 * rope.slowest_quarter_period:.3g}{scaled}"
+
+
+def _check_rope(rope: object) -> None:
+    if not isinstance(rope, Rope):
+        raise wrong_type("rope", rope, "a Rope")
+
+
+def _count(name: str, value: int, most: int) -> int:
+    if not 1 <= integer(name, value) <= most:
+        raise ValueError(f"{name} is {value}, but this figure takes 1 to {most}")
+    return int(value)
+
+
+def _on_host(array: Any) -> NDArray[Any]:
+    return np.array(array.tolist())

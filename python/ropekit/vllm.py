@@ -1,0 +1,65 @@
+"""vLLM's `rotary_embedding`, on ropekit's kernels. It is also `torch.ops.ropekit.rotary_embedding`."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ropekit import _core
+from ropekit._rope import Rope
+from ropekit.torch import _define_in_place
+
+__all__ = ["rotary_embedding"]
+
+
+def rotary_embedding(
+    positions: Tensor, query: Tensor, key: Tensor | None, head_size: int, cos_sin_cache: Tensor, is_neox: bool
+) -> None:
+    """Rotates `query` and `key` in place by the rows of the engine's own table.
+
+    Args:
+        positions: `[tokens]` or `[batch, seq]`, int64 or int32.
+        query: The axes of `positions`, then `[heads * head_size]` or `[heads, head_size]`.
+        key: The same with its own number of heads, or None.
+        head_size: The channels of a head. The first `cos_sin_cache.shape[1]` of them rotate.
+        cos_sin_cache: A row of cosines and then sines for each position.
+        is_neox: True for the split-half pairing, and False for the interleaved one.
+
+    A position outside the table raises ValueError on the CPU. On a GPU its token is left as it was.
+    """
+    torch.ops.ropekit.rotary_embedding.default(positions, query, key, head_size, cos_sin_cache, is_neox)
+
+
+@functools.lru_cache(maxsize=64)
+def _layout(head_size: int, rotary_dim: int, is_neox: bool) -> _core.Rope:
+    """A table replaces the Rope's angles, so only its sizes and pairing matter."""
+    return Rope(head_size, pairing="split_half" if is_neox else "interleaved", rotary_dim=rotary_dim)._native
+
+
+def _by_head(name: str, x: Tensor, head_size: int) -> Tensor:
+    if x.dim() != 3:
+        return x
+    if x.shape[2] % head_size:
+        raise ValueError(
+            f"{name} has {x.shape[2]} channels, which is not a multiple of head_size {head_size}"
+        )
+    return torch.unflatten(x, 2, (x.shape[2] // head_size, head_size))
+
+
+def _rotary_embedding(arguments: tuple[Any, ...]) -> None:
+    stream, positions, query, key, head_size, table, is_neox = arguments
+    if table.dim() != 2:
+        raise ValueError(f"cos_sin_cache has {table.dim()} axes, but must be [positions, rotary_dim]")
+    rope = _layout(head_size, table.shape[1], is_neox)
+    if positions.dim() == 2:  # Three axes are then [batch, seq, channels], which ropekit would read as flat.
+        query = _by_head("query", query, head_size)
+        key = None if key is None else _by_head("key", key, head_size)
+    _core.rotate_((stream, rope, query, key, positions, 0, None, None, table))
+
+
+_define_in_place(
+    "rotary_embedding(Tensor positions, Tensor(a!) query, Tensor(b!)? key, int head_size, "
+    "Tensor cos_sin_cache, bool is_neox)",
+    _rotary_embedding,
+)

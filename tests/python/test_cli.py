@@ -1,0 +1,207 @@
+import csv
+import io
+import itertools
+import json
+import shlex
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ropekit
+from configs import DYNAMIC, GEMMA3, LLAMA3
+from formulas import normal
+from ropekit import Rope
+from ropekit.cli import main, theta, verify
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+
+@pytest.fixture
+def run(capsys):
+    def call(line, status=0):
+        try:
+            code = main(shlex.split(line))
+        except SystemExit as stop:
+            code = stop.code
+        captured = capsys.readouterr()
+        assert code == status, captured.err
+        return captured
+
+    return call
+
+
+@pytest.fixture
+def without_torch(monkeypatch):
+    monkeypatch.setattr(verify, "find_spec", lambda name: None)
+
+
+def strict_json(text):
+    return json.loads(text, parse_constant=pytest.fail)
+
+
+def test_inspect_sets_configs_and_thetas_side_by_side(run):
+    models = strict_json(run("inspect llama-3.1-8b --theta 1e4 5e5 --limit 10000 --json").out)["models"]
+    assert [x["model"] for x in models] == ["llama-3.1-8b", "theta 10,000", "theta 500,000"]
+    assert [x["scheme"] for x in models] == ["llama3", "default", "default"]
+    plain = Rope(128, pairing="split_half")
+    assert [x["first_negative_distance"] for x in models] == [None, plain.first_negative(10000), None]
+    assert models[1]["slowest_quarter_period"] == pytest.approx(np.pi / 2 * 1e4 ** (126 / 128))
+
+
+def test_inspect_shows_each_layer_type_and_a_length_limit(run):
+    Path("gemma.json").write_text(json.dumps(GEMMA3))
+    Path("ntk.json").write_text(json.dumps(DYNAMIC))
+    text = run("inspect gemma.json ntk.json").out
+    assert "gemma (full_attention); gemma (sliding_attention)" in text
+    assert "sequence lengths 1 to 4,096" in text
+
+
+def test_configs_with_one_name_are_told_apart(run, folder):
+    (folder / "old" / "llama-3.1-8b").mkdir(parents=True)
+    (folder / "old" / "llama-3.1-8b" / "config.json").write_text(json.dumps(DYNAMIC))
+    models = strict_json(run("inspect llama-3.1-8b old/llama-3.1-8b --json").out)["models"]
+    assert [x["model"] for x in models] == ["llama-3.1-8b", "old/llama-3.1-8b"]
+
+
+@pytest.mark.usefixtures("without_torch")
+@pytest.mark.parametrize("model", ["config.json", "--head-dim 46 --rotary-offset 6 --pairing interleaved"])
+def test_verify_passes_on_every_cpu_target_and_says_what_it_left_out(run, model):
+    report = strict_json(run(f"verify {model} --json").out)
+    assert report["passed"]
+    assert {x["backend"] for x in report["checks"]} == set(ropekit.backends()) - {"reference", "cuda"}
+    assert "portable bfloat16" in report["unchecked"]
+
+
+@pytest.mark.usefixtures("without_torch")
+def test_verify_fails_each_law_that_a_faulty_back_end_breaks(run, monkeypatch):
+    exact = Rope.apply_
+
+    def faulty(rope, q, k, positions, backend):
+        if rope.pairing == "split_half":
+            positions = positions.astype(np.float32).astype(np.int64)
+        exact(rope, q, k, positions, backend=backend)
+
+    monkeypatch.setattr(Rope, "apply_", faulty)
+    captured = run("verify --json", status=1)
+    failed = {x["check"] for x in strict_json(captured.out)["checks"] if x["result"] != "ok"}
+    assert failed == {"parity with the oracle", "pairings agree", "q.k depends on distance alone"}
+    assert "checks failed" in captured.err
+
+
+def test_decay_writes_the_bucket_table_as_csv(run):
+    rows = list(csv.DictReader(io.StringIO(run("decay --keys 1e3 --query 10 --bucket-size 300 --csv").out)))
+    buckets = Rope(128, pairing="split_half").buckets(1000, 10, 300)
+    for name in ("start", "count", "mean", "mean_abs", "rms", "max_abs"):
+        assert [float(row[name]) for row in rows] == getattr(buckets, name).tolist()
+
+
+def test_decay_scores_real_content_from_files(run):
+    q, k = normal(2, 8), normal(3, 1, 8, seed=1)
+    np.save("q.npy", q.astype(np.float64))
+    np.save("k.npy", k)
+    line = "decay --head-dim 8 --pairing interleaved --q q.npy --k k.npy --query 1 --causal --scores"
+    scores = Rope(8, pairing="interleaved").scores(3, 1, q, k).tolist()
+    rows = strict_json(run(f"{line} --json").out)["rows"]
+    assert [row["score"] for row in rows] == [*scores[0][:2], None, *scores[1][:2], None]
+    assert [(row["head"], row["distance"]) for row in rows] == list(itertools.product([0, 1], [1, 0, 1]))
+    assert "q from q.npy and k from k.npy; causal mask" in run(line).out
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [("=1+1", "'=1+1"), (" @x", "' @x"), ("-2", "'-2"), ('a,"b"', 'a,"b"'), ("a\n\x1b[2J", r"a\n\x1b[2J")],
+)
+def test_a_models_name_stays_text(run, name, cell):
+    Path(f"{name}.json").write_text(json.dumps(LLAMA3))
+    config = shlex.quote(f"./{name}.json")
+    assert list(csv.reader(io.StringIO(run(f"decay {config} --csv").out)))[1][0] == cell
+    assert cell.lstrip("'") in run(f"inspect {config}").out
+    assert strict_json(run(f"inspect {config} --json").out)["models"][0]["model"] == name
+
+
+def test_theta_shows_progress_only_once_a_search_is_long(run, monkeypatch):
+    monkeypatch.setattr(theta, "monotonic", lambda: 0)
+    quick = run("theta config.json --context 1000 --json")
+    assert strict_json(quick.out)["rows"][0]["theta"] == ropekit.smallest_theta(1000, 128)
+    assert quick.err == ""
+    monkeypatch.setattr(theta, "monotonic", itertools.count().__next__)
+    slow = run("theta config.json --context 1000 --json")
+    assert slow.out == quick.out
+    assert slow.err.startswith("context 1,000: theta 102.3, trial 2 of 1001\n")
+
+
+def test_theta_is_printed_without_rounding(run):
+    assert float(run("theta --context 4096").out.split()[-1]) == ropekit.smallest_theta(4096, 128)
+
+
+def test_theta_says_when_none_will_do(run):
+    assert "none up to 200" in run("theta --context 1e5 --highest 200", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("figure", "magic"),
+    [
+        ("overview --positions 16 -o a.png", b"\x89PNG"),
+        ("scores --keys 16 --random 1 --causal -o a.svg", b"<?xml"),
+        ("decay config.json --theta 1e4 --keys 64 --bound -o a.pdf", b"%PDF"),
+        ("error --max-position 100 -o a.PNG", b"\x89PNG"),
+    ],
+)
+def test_plot_writes_the_format_that_the_name_asks_for(run, figure, magic):
+    assert Path(strict_json(run(f"plot {figure} --json").out)["output"]).read_bytes().startswith(magic)
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("", "command"),
+        ("inspect absent.json", "absent.json"),
+        ("inspect broken.json", "broken: "),
+        ("inspect --theta 0", "theta"),
+        ("inspect --theta nan", "theta"),
+        ("inspect --head-dim 7", "head_dim"),
+        ("inspect --head-dim 1e999999999", "whole number"),
+        ("inspect config.json --head-dim 64", "--head-dim does not apply"),
+        ("inspect --layer-type full_attention", "needs a config"),
+        ("inspect --scaling [1]", "JSON object"),
+        ("""inspect --scaling '{"rope_type": "wobbly"}'""", "wobbly"),
+        ("""inspect --theta 5 --scaling '{"rope_theta": 7}'""", "rope_theta"),
+        ("decay --keys 1.5", "whole number"),
+        ("decay --keys -1", "num_keys"),
+        ("decay --keys 1e9 --scores", "rows"),
+        ("decay --bucket-size 0", "bucket_size"),
+        ("decay --csv --json", "not allowed"),
+        ("decay --q broken.json", "go together"),
+        ("decay --q broken.json --k broken.json", "--pairing"),
+        ("decay config.json --q broken.json --k broken.json", "not a .npy"),
+        ("theta --context 1e9 0", "--context"),
+        ("plot decay -o a.txt", ".png"),
+        ("plot decay --keys 0 -o a.png", "num_keys"),
+        ("plot overview --theta 1e4 1e5 -o a.png", "one rotation"),
+        ("plot error -o absent/a.png --max-position 2", "absent"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(run, folder, line, reason):
+    Path("broken.json").write_text("{\n")
+    before = set(folder.iterdir())
+    captured = run(line, status=2)
+    assert (captured.out, captured.err.count("\n")) == ("", 1)
+    assert reason in captured.err
+    assert set(folder.iterdir()) == before
+
+
+def test_plot_says_what_to_install(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert "pip install matplotlib" in run("plot overview -o a.png", status=2).err
+
+
+def test_the_installed_command_ends_quietly_when_its_reader_leaves():
+    command = [Path(sysconfig.get_path("scripts")) / "ropekit", "decay", "--scores", "--csv"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"model,key,distance,score\n"
+        process.stdout.close()
+        assert process.stderr.read() == b""
