@@ -7,6 +7,8 @@ project(ropekit VERSION ${version} DESCRIPTION "Exact rotary position embedding 
 
 set(ROPEKIT_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO if there is a toolkit")
 option(ROPEKIT_TESTS "Build the tests" OFF)
+option(ROPEKIT_BENCHMARKS "Build the benchmarks" OFF)
+option(ROPEKIT_EXAMPLES "Build the demo and the examples" OFF)
 option(ROPEKIT_PYTHON "Build the Python extension, and install it in place of the C library" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -30,5 +32,13 @@ endif()
 
 if(ROPEKIT_TESTS)
   enable_testing()
+endif()
+if(ROPEKIT_BENCHMARKS OR ROPEKIT_EXAMPLES)
+  add_subdirectory(bench)
+endif()
+if(ROPEKIT_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(ROPEKIT_TESTS)
   add_subdirectory(tests)
 endif()

@@ -1,6 +1,9 @@
 # Sets ROPEKIT_WITH_CUDA, and enables the language if it is true.
 set(ROPEKIT_WITH_CUDA OFF)
-if(ROPEKIT_CUDA STREQUAL "AUTO")
+if(ROPEKIT_CUDA STREQUAL "EMULATED") # The tests build the kernels for the emulator, and nothing else does.
+  find_package(CUDAToolkit 12.4 REQUIRED)
+  return()
+elseif(ROPEKIT_CUDA STREQUAL "AUTO")
   include(CheckLanguage)
   check_language(CUDA)
   if(NOT CMAKE_CUDA_COMPILER)
@@ -39,3 +42,10 @@ endif()
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;-Xfatbin=-compress-all>")
+
+# Thrust, for the examples and benchmarks. CUDA 13 moved it to a folder of its own.
+add_library(ropekit_thrust INTERFACE)
+find_path(ROPEKIT_THRUST_INCLUDE_DIR thrust/version.h HINTS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES cccl)
+if(ROPEKIT_THRUST_INCLUDE_DIR)
+  target_include_directories(ropekit_thrust SYSTEM INTERFACE ${ROPEKIT_THRUST_INCLUDE_DIR})
+endif()

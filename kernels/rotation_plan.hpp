@@ -17,7 +17,7 @@ namespace ropekit::detail::gpu {
 inline constexpr int kMaxGroupHeads = 4;  // A thread holds this many units in registers.
 inline constexpr int kMaxBlockThreads = kMaxPairs;
 
-// These defaults are guesses, not yet measured on a GPU. bench/gpu_sweep.cu picks them in one run.
+// These defaults are guesses, not yet measured on a GPU. bench/gpu_sweep.cpp picks them in one run.
 struct Tuning {
   int block_threads = 128;
   int group_heads = kMaxGroupHeads;

@@ -7,7 +7,7 @@ if(ROPEKIT_FUZZ)
   add_subdirectory(fuzz)
 endif()
 
-if(ROPEKIT_WITH_CUDA)
+if(ROPEKIT_WITH_CUDA OR ROPEKIT_CUDA STREQUAL "EMULATED")
   add_subdirectory(emulator)
 endif()
 

@@ -1,0 +1,10 @@
+add_executable(demo demo.cpp)
+target_link_libraries(demo PRIVATE bench_support)
+add_test(NAME Example.Demo COMMAND demo)
+
+if(ROPEKIT_WITH_CUDA)
+  add_executable(decode_loop decode_loop.cu)
+  target_link_libraries(decode_loop PRIVATE ropekit_static ropekit_thrust)
+  add_test(NAME Example.DecodeLoop COMMAND decode_loop)
+  set_tests_properties(Example.DecodeLoop PROPERTIES SKIP_RETURN_CODE 77 LABELS gpu)
+endif()
