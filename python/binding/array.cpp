@@ -12,6 +12,8 @@ namespace {
 using detail::fail;
 using detail::refuse;
 
+constexpr const char* kVersioned = "dltensor_versioned";
+
 struct KnownDType {
   nb::dlpack::dtype dlpack;
   DType dtype;
@@ -35,8 +37,9 @@ std::string dtype_of(nb::handle object) {
   return nb::str(nb::getattr(object, "dtype", nb::str("unknown"))).c_str();
 }
 
-[[noreturn]] void refuse_read_only(const char* name) {
-  refuse(name, " is read-only, but this call writes to it");
+[[noreturn]] void refuse_export(nb::python_error& reason, PyObject* type, const char* name) {
+  nb::raise_from(reason, type, "%s cannot be shared through DLPack: %s", name,
+                 nb::str(reason.value()).c_str());
 }
 
 const dlpack::Exchange* exchange_of(nb::handle object) {
@@ -49,22 +52,26 @@ const dlpack::Exchange* exchange_of(nb::handle object) {
   return exchange;
 }
 
-bool try_import(nb::handle object, Access access, nb::ndarray<nb::ro>& array) {
-  constexpr bool kConvert = false;
-  if (access == Access::read) return nb::try_cast(object, array, kConvert);
-  nb::ndarray<> writable;
-  if (!nb::try_cast(object, writable, kConvert)) return false;
-  array = nb::ndarray<nb::ro>(writable);
-  return true;
-}
+// Gives a capsule, or nothing and a Python error.
+nb::object export_by_protocol(nb::handle object, nb::handle stream) {
+  // Built once, since making them takes longer than NumPy's export.
+  static PyObject* const method = PyUnicode_InternFromString("__dlpack__");
+  static PyObject* const keywords =
+      Py_BuildValue("(NN)", PyUnicode_InternFromString("stream"), PyUnicode_InternFromString("max_version"));
+  static PyObject* const stream_only = PyTuple_GetSlice(keywords, 0, 1);
+  static PyObject* const version = Py_BuildValue("(ii)", 1, 1);
 
-// Has the producer of a GPU array order its pending work before `stream`, not before the default stream.
-nb::object exported_for(nb::handle object, nb::handle stream) {
-  if (stream.is_none() || nb::cast<uintptr_t>(stream) == 0 || !nb::hasattr(object, "__dlpack_device__") ||
-      nb::cast<int>(object.attr("__dlpack_device__")()[0]) == nb::device::cpu::value) {
-    return nb::borrow(object);
+  // The producer orders its pending work before the stream, where None is the default one.
+  const bool on_stream = !stream.is_none() && nb::cast<uintptr_t>(stream) != 0 &&
+                         nb::hasattr(object, "__dlpack_device__") &&
+                         nb::cast<int>(object.attr("__dlpack_device__")()[0]) != nb::device::cpu::value;
+  const std::array<PyObject*, 3> arguments = {object.ptr(), on_stream ? stream.ptr() : Py_None, version};
+  PyObject* capsule = PyObject_VectorcallMethod(method, arguments.data(), 1, keywords);
+  if (capsule == nullptr && PyErr_ExceptionMatches(PyExc_TypeError) != 0) {  // It predates DLPack 1.0.
+    PyErr_Clear();
+    capsule = PyObject_VectorcallMethod(method, arguments.data(), 1, stream_only);
   }
-  return object.attr("__dlpack__")(nb::arg("stream") = stream, nb::arg("max_version") = nb::make_tuple(1, 1));
+  return nb::steal(capsule);
 }
 
 Device device_of(nb::dlpack::device device, const char* name) {
@@ -79,20 +86,6 @@ Device device_of(nb::dlpack::device device, const char* name) {
   }
 }
 
-// Sets the dtype to zero if ropekit lacks it.
-Tensor tensor_of(const nb::dlpack::dltensor& source, const char* name) {
-  if (source.ndim > ROPEKIT_MAX_RANK) refuse(name, " has ", source.ndim, " axes, but at most 4 are allowed");
-  Tensor tensor(static_cast<char*>(source.data) + source.byte_offset, DType{}, {1});
-  // The C API has no rank 0, so a scalar stays an array of one.
-  tensor.rank = std::max(source.ndim, 1);
-  std::copy_n(source.shape, source.ndim, tensor.shape);
-  std::copy_n(source.strides, source.ndim, tensor.strides);
-  for (const KnownDType& known : kDTypes) {
-    if (known.dlpack == source.dtype) tensor.dtype = static_cast<ropekit_dtype>(known.dtype);
-  }
-  return tensor;
-}
-
 }  // namespace
 
 std::string describe(Device device) { return device ? "cuda:" + std::to_string(*device) : "the CPU"; }
@@ -105,57 +98,66 @@ void refuse_dtype(nb::handle object, const char* name) {
 Array::Array(nb::handle object, const char* name, Access access, nb::handle stream)
     : exchange_(exchange_of(object)) {
   if (exchange_ != nullptr) {
-    import_by_exchange(object, name, access);
+    dlpack::ManagedTensor* managed = nullptr;
+    if (exchange_->export_tensor(object.ptr(), &managed) != 0) {
+      nb::python_error reason;
+      refuse_export(reason, PyExc_ValueError, name);
+    }
+    exchanged_.reset(managed);
+    view(managed->tensor, managed->flags, name, access);
   } else {
     import_by_protocol(object, name, access, stream);
   }
   if (tensor_.dtype == 0) refuse_dtype(object, name);
 }
 
-void Array::import_by_exchange(nb::handle object, const char* name, Access access) {
-  dlpack::ManagedTensor* managed = nullptr;
-  if (exchange_->export_tensor(object.ptr(), &managed) != 0) {
-    nb::python_error reason;
-    nb::raise_from(reason, PyExc_ValueError, "%s cannot be shared through DLPack", name);
+void Array::import_by_protocol(nb::handle object, const char* name, Access access, nb::handle stream) {
+  capsule_ = export_by_protocol(object, stream);
+  if (!capsule_.is_valid()) return import_extension_dtype(object, name, access);
+  if (PyCapsule_IsValid(capsule_.ptr(), kVersioned) != 0) {
+    const auto* managed =
+        static_cast<dlpack::ManagedTensor*>(PyCapsule_GetPointer(capsule_.ptr(), kVersioned));
+    return view(managed->tensor, managed->flags, name, access);
   }
-  exchanged_.reset(managed);
-  if (access == Access::write && (managed->flags & dlpack::ManagedTensor::kReadOnly) != 0) {
-    refuse_read_only(name);
-  }
-  view(managed->tensor, name);
+  const auto* legacy = static_cast<nb::dlpack::dltensor*>(PyCapsule_GetPointer(capsule_.ptr(), "dltensor"));
+  if (legacy == nullptr) throw nb::python_error();
+  view(*legacy, 0, name, access);
 }
 
-void Array::import_by_protocol(nb::handle object, const char* name, Access access, nb::handle stream) {
-  if (try_import(exported_for(object, stream), access, imported_)) {
-    return view({imported_.data_handle(),
-                 {imported_.device_type(), imported_.device_id()},
-                 static_cast<int32_t>(imported_.ndim()),
-                 imported_.dtype(),
-                 const_cast<int64_t*>(imported_.shape_ptr()),
-                 const_cast<int64_t*>(imported_.stride_ptr()),
-                 imported_.byte_offset()},
-                name);
-  }
-  if (access == Access::write && try_import(object, Access::read, imported_)) refuse_read_only(name);
+// NumPy exports no ml_dtypes array, but it does export a view of its bits. Any other failure stands.
+void Array::import_extension_dtype(nb::handle object, const char* name, Access access) {
+  nb::python_error reason;
   if (!nb::hasattr(object, "__dlpack__")) {
     fail(Status::invalid_dtype, name, " is of type ", nb::inst_name(object).c_str(),
          ", but an array with DLPack is expected");
   }
-
-  // NumPy exports no ml_dtypes array, but it does export a view of its bits.
-  const std::string dtype = dtype_of(object);
-  const auto* known = std::ranges::find(kDTypes, dtype, &KnownDType::extension_name);
-  if (known == kDTypes.end()) {
-    fail(Status::invalid_dtype, name, " cannot be shared through DLPack: its dtype, ", dtype,
-         ", is not a native number, or its strides are not whole elements");
+  const auto* known = std::ranges::find(kDTypes, dtype_of(object), &KnownDType::extension_name);
+  if (known == kDTypes.end() || !nb::hasattr(object, "__array_interface__")) {
+    refuse_export(reason, PyExc_TypeError, name);
   }
-  import_by_protocol(object.attr("view")(known->dlpack.bits == 8 ? "u1" : "u2"), name, access, stream);
+  import_by_protocol(object.attr("view")(known->dlpack.bits == 8 ? "u1" : "u2"), name, access, nb::none());
   tensor_.dtype = static_cast<ropekit_dtype>(known->dtype);
 }
 
-void Array::view(const nb::dlpack::dltensor& source, const char* name) {
-  tensor_ = tensor_of(source, name);
+// Leaves the dtype at zero if ropekit lacks it.
+void Array::view(const nb::dlpack::dltensor& source, uint64_t flags, const char* name, Access access) {
+  if (access == Access::write && (flags & (dlpack::kReadOnly | dlpack::kCopied)) != 0) {
+    refuse(name, " is read-only, but this call writes to it");
+  }
+  if (source.ndim > ROPEKIT_MAX_RANK) refuse(name, " has ", source.ndim, " axes, but at most 4 are allowed");
   device_ = device_of(source.device, name);
+  tensor_.data = static_cast<char*>(source.data) + source.byte_offset;
+  // The C API has no rank 0, so a scalar is an array of one.
+  tensor_.rank = std::max(source.ndim, 1);
+  tensor_.shape[0] = tensor_.strides[0] = 1;
+  int64_t dense = 1;
+  for (int axis = source.ndim - 1; axis >= 0; --axis) {
+    tensor_.shape[axis] = source.shape[axis];
+    tensor_.strides[axis] = source.strides != nullptr ? source.strides[axis] : dense;
+    dense *= source.shape[axis];
+  }
+  const auto* known = std::ranges::find(kDTypes, source.dtype, &KnownDType::dlpack);
+  if (known != kDTypes.end()) tensor_.dtype = static_cast<ropekit_dtype>(known->dtype);
 }
 
 void* Array::current_stream() const {

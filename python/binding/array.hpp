@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "python/binding/dlpack_exchange.hpp"
+#include "python/binding/dlpack.hpp"
 #include "ropekit/cpp/tensor.hpp"
 
 namespace ropekit::python {
@@ -27,7 +27,8 @@ constexpr ropekit_dtype kBytes = -1;
 
 [[noreturn]] void refuse_dtype(nb::handle object, const char* name);
 
-// Keeps the memory alive, and never copies it. It is made and destroyed under the GIL.
+// Keeps the memory alive, and never copies it. It is made and destroyed under the GIL. nb::ndarray is
+// slower, and tells the producer of no stream and the caller of no reason.
 class Array {
  public:
   // `name` is for errors. `stream` is None, or the address of the CUDA stream that will touch the memory.
@@ -46,13 +47,13 @@ class Array {
     }
   };
 
-  void import_by_exchange(nb::handle object, const char* name, Access access);
   void import_by_protocol(nb::handle object, const char* name, Access access, nb::handle stream);
-  void view(const nb::dlpack::dltensor& source, const char* name);
+  void import_extension_dtype(nb::handle object, const char* name, Access access);
+  void view(const nb::dlpack::dltensor& source, uint64_t flags, const char* name, Access access);
 
   const dlpack::Exchange* exchange_ = nullptr;
   std::unique_ptr<dlpack::ManagedTensor, Release> exchanged_;
-  nb::ndarray<nb::ro> imported_;
+  nb::object capsule_;  // Never consumed, so releasing it releases the tensor.
   Tensor tensor_;
   Device device_;
 };

@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ropekit import _core
-from ropekit._arguments import Run, flat_positions
+from ropekit._arguments import Run
 
 if TYPE_CHECKING:
     from ropekit._rope import Rope
 
 
-def rotate_(rope: Rope, q: Any, k: Any, positions: Any) -> None:
-    ids, start = (positions, 0) if type(positions) is np.ndarray else flat_positions("positions", positions)
-    _core.rotate_((None, rope._native, q, k, ids, start))
+def rotate_quickly(rope: Rope, q: Any, k: Any, positions: Any) -> bool:
+    return False
 
 
 def write(operation: str, rope: Rope, arguments: tuple[Any, ...], run: Run) -> None:

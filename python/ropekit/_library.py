@@ -6,8 +6,6 @@ from contextlib import AbstractContextManager
 from sys import modules
 from typing import TYPE_CHECKING, Any, Protocol
 
-from numpy import ndarray
-
 from ropekit import _dlpack_library
 
 if TYPE_CHECKING:
@@ -16,8 +14,8 @@ if TYPE_CHECKING:
 
 
 class Library(Protocol):
-    def rotate_(self, rope: Rope, q: Any, k: Any, positions: Any) -> None:
-        """The plain rotation. A decoder calls it for every layer and token, so it has a short path."""
+    def rotate_quickly(self, rope: Rope, q: Any, k: Any, positions: Any) -> bool:
+        """Does the plain rotation in place if there is a short path for it, and says whether it did."""
 
     def write(self, operation: str, rope: Rope, arguments: tuple[Any, ...], run: Run) -> None:
         """Any operation that works in place, by its name in the binding."""
@@ -37,8 +35,6 @@ class Library(Protocol):
 
 def library_of(a: object, b: object = None, c: object = None, d: object = None) -> Library:
     """Torch's if any of the arrays that a call writes is a tensor. Nothing here imports torch."""
-    if type(a) is ndarray and (b is None or type(b) is ndarray) and c is d is None:
-        return _dlpack_library  # Finding that something is not a tensor takes torch 0.3 us.
     torch = modules.get("torch")
     if torch is not None and (
         type(a) is torch.Tensor or any(isinstance(x, torch.Tensor) for x in (a, b, c, d))

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Self, TypeVar, Unpack, cast
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import NDArray
 
 from ropekit import _core, _decay, _rope_tensors
@@ -241,8 +242,15 @@ class Rope:
         """
         plain = cu_seqlens is offsets is table is None and q_norm is k_norm is None
         if plain and inverse is False and not options:
-            library_of(q, k).rotate_(self, q, k, positions)
-            return
+            # A decoder comes here for every layer and token, and each Python frame is a tenth of its time.
+            if type(q) is ndarray and (k is None or type(k) is ndarray):
+                ids, start = (
+                    (positions, 0) if type(positions) is ndarray else flat_positions("positions", positions)
+                )
+                _core.rotate_((None, self._native, q, k, ids, start))
+                return
+            if library_of(q, k).rotate_quickly(self, q, k, positions):
+                return
         where = (*flat_positions("positions", positions), cu_seqlens, offsets)
         norms = (*flat_norm("q_norm", q_norm), *flat_norm("k_norm", k_norm))
         arguments = (q, k, *where, table, *norms, flag("inverse", inverse))

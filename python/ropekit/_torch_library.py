@@ -8,22 +8,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._C import (
+    _are_functorch_transforms_active,
+    _increment_version,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch._C._autograd import _profiler_enabled
+from torch.compiler import is_compiling
 
 import ropekit.torch  # noqa: F401  # Registers the ops.
+from ropekit import _core
 from ropekit._arguments import Run, flat_positions
 from ropekit._scalars import wrong_type
 
 if TYPE_CHECKING:
     from ropekit._rope import Rope
 
-_PLAIN_ROTATE = torch.ops.ropekit.rotate_.default
 _OPS = {
-    "rotate_": torch.ops.ropekit.rotate_.general,
-    "rotate_and_cache_": torch.ops.ropekit.rotate_and_cache_.default,
-    "shift_": torch.ops.ropekit.shift_.default,
-    "write_table_": torch.ops.ropekit.write_table_.default,
-    "rotate": torch.ops.ropekit.rotate.default,
-    "permute": torch.ops.ropekit.permute.default,
+    name: getattr(torch.ops.ropekit, name).default
+    for name in ("rotate_", "rotate_and_cache_", "shift_", "write_table_", "rotate", "permute")
 }
 # For each op: the index after the Rope, the name, and whether it is written, of every tensor that it takes.
 _TENSORS = {
@@ -36,12 +41,23 @@ _TENSORS = {
 }
 
 
-def rotate_(rope: Rope, q: Any, k: Any, positions: Any) -> None:
+def rotate_quickly(rope: Rope, q: Any, k: Any, positions: Any) -> bool:
     ids, start = (positions, 0) if type(positions) is Tensor else flat_positions("positions", positions)
-    if type(q) is Tensor and (k is None or type(k) is Tensor) and (ids is None or type(ids) is Tensor):
-        _PLAIN_ROTATE(rope._tensor, q, k, ids, start)
-    else:
-        _call("rotate_", rope, (q, k, ids, start), None)
+    # The dispatcher alone takes several times as long as one token. Where nothing traces, profiles or
+    # intercepts the call, it would only run the kernel, which comes down to this.
+    if (
+        not is_compiling()
+        and type(q) is Tensor
+        and not (q.requires_grad or q.is_meta)
+        and (k is None or (type(k) is Tensor and not k.requires_grad))
+        and (ids is None or type(ids) is Tensor)
+        and not (_is_torch_function_mode_enabled() or _len_torch_dispatch_stack())
+        and not (_are_functorch_transforms_active() or _is_tracing() or _profiler_enabled())
+    ):
+        _core.rotate_((None, rope._native, q, k, ids, start))
+        _increment_version((q,) if k is None else (q, k))
+        return True
+    return False
 
 
 def write(operation: str, rope: Rope, arguments: tuple[Any, ...], run: Run) -> None:
@@ -84,7 +100,7 @@ def on_stream(like: Any, stream: int | None) -> AbstractContextManager[object]:
 def _call(operation: str, rope: Rope, arguments: tuple[Any, ...], stream: int | None) -> Any:
     values = list(arguments)
     for index, name, written in _TENSORS[operation]:
-        value = values[index] if index < len(values) else None
+        value = values[index]
         if value is None or isinstance(value, Tensor):
             continue
         if written or not isinstance(value, np.ndarray):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import Tensor
-from torch._C import _increment_version  # torch.autograd.graph's wrapper of it takes twice as long.
+from torch.autograd.graph import increment_version
 
 from ropekit import _core, _rope_tensors
 
@@ -65,17 +65,7 @@ def _check_devices(names: Sequence[str], arguments: Sequence[object]) -> None:
             raise ValueError(f"{name} is on {x.device}, but {tensors[0][0]} is on {tensors[0][1].device}")
 
 
-def _refuse_gradient(name: str) -> None:
-    if torch.is_grad_enabled():
-        raise ValueError(
-            f"{name} requires a gradient, which an in-place call does not record; "
-            "use Rope.apply, or torch.no_grad()"
-        )
-
-
-def _define_in_place(
-    schema: str, native: Callable[..., None], short_kernel: Callable[..., None] | None = None
-) -> None:
+def _define_in_place(schema: str, native: Callable[..., None]) -> None:
     """Registers an op that calls `native((stream, *arguments))`, which writes where autograd cannot see."""
     schema += " -> ()"
     names = _names(schema)
@@ -85,39 +75,29 @@ def _define_in_place(
         tensors = []
         for index in writes:
             if index < len(arguments) and (tensor := arguments[index]) is not None:
-                if tensor.requires_grad:
-                    _refuse_gradient(names[index])
+                if tensor.requires_grad and torch.is_grad_enabled():
+                    raise ValueError(
+                        f"{names[index]} requires a gradient, which an in-place call does not record; "
+                        "use Rope.apply, or torch.no_grad()"
+                    )
                 tensors.append(tensor)
         return tensors
 
     def kernel(*arguments: Any) -> None:
         tensors = written(arguments)
         native((None, *arguments))
-        _increment_version(tensors)
+        increment_version(tensors)
 
     def fake(*arguments: Any) -> None:
         written(arguments)
         _check_devices(names, arguments)
 
-    _define(schema, short_kernel or kernel, fake)
+    _define(schema, kernel, fake)
     _library.impl(schema.partition("(")[0], torch.library.fallthrough_kernel, "Autograd")
 
 
-def _rotate_plainly(rope: Tensor, q: Tensor, k: Tensor | None, positions: Tensor | None, start: int) -> None:
-    if q.requires_grad or (k is not None and k.requires_grad):
-        _refuse_gradient("q" if q.requires_grad else "k")
-    _core.rotate_((None, rope, q, k, positions, start))
-    _increment_version((q,) if k is None else (q, k))
-
-
-# The dispatcher's time grows with a schema's length, so the plain rotation has a short one.
 _define_in_place(
-    "rotate_(Tensor rope, Tensor(a!) q, Tensor(b!)? k, Tensor? positions, SymInt start)",
-    _core.rotate_,
-    _rotate_plainly,
-)
-_define_in_place(
-    f"rotate_.general(Tensor rope, Tensor(a!)? q, Tensor(b!)? k, {_POSITIONS}, Tensor? table=None, {_NORMS}, "
+    f"rotate_(Tensor rope, Tensor(a!)? q, Tensor(b!)? k, {_POSITIONS}, Tensor? table=None, {_NORMS}, "
     f"bool inverse=False, {_RUN})",
     _core.rotate_,
 )

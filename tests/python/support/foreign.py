@@ -6,7 +6,7 @@ CPU, CUDA, METAL = 1, 2, 8
 
 
 class Foreign:
-    """Offers a NumPy array through DLPack alone, and may claim that it is on another device."""
+    """Offers a NumPy array through DLPack 0.8 alone, and may claim that it is on another device."""
 
     def __init__(self, array, device=CPU):
         self._array, self._device = array, device
@@ -15,7 +15,7 @@ class Foreign:
     def __dlpack_device__(self):
         return self._device, 0
 
-    def __dlpack__(self, *, stream=None, **ignored):
+    def __dlpack__(self, *, stream=None):
         self.streams.append(stream)
         capsule = self._array.__dlpack__()
         pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)

@@ -3,6 +3,8 @@ import json
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import ropekit
@@ -98,7 +100,11 @@ def op_samples(device):
     rest = (ids, 0, None, None, None, False, 0, "", False)
     return {
         "rotate_": (OPS.rotate_.default, (rope, q, k, ids, 0), {}),
-        "general": (OPS.rotate_.general, (rope, q, None), {"start": 4, "q_eps": 1e-6, "fault": fault}),
+        "rotate_ with a norm": (
+            OPS.rotate_.default,
+            (rope, q, None),
+            {"start": 4, "q_eps": 1e-6, "fault": fault},
+        ),
         "rotate_and_cache_": (OPS.rotate_and_cache_.default, (rope, q, k, random(3, 1, 8)), caches),
         "shift_": (OPS.shift_.default, (rope, k, ids), {}),
         "write_table_": (OPS.write_table_.default, (rope, random(3, 12)), {}),
@@ -113,17 +119,49 @@ def test_each_op_passes_opcheck(name, device):
     assert set(torch.library.opcheck(*op_samples(device)[name]).values()) == {"SUCCESS"}
 
 
-def test_methods_go_through_the_registered_ops():
-    class Recorder(TorchDispatchMode):
-        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            seen.append(func)
-            return func(*args, **kwargs or {})
+@pytest.mark.parametrize("mode", [TorchDispatchMode, TorchFunctionMode])
+def test_a_mode_sees_the_registered_ops(mode):
+    def record(self, func, types, args=(), kwargs=None):
+        seen.append(func)
+        return func(*args, **kwargs or {})
 
+    hook = "__torch_dispatch__" if mode is TorchDispatchMode else "__torch_function__"
     seen, q = [], torch.ones(1, 16)
-    with Recorder():
+    with type("Recorder", (mode,), {hook: record})():
         ROPE.apply_(q)
         ROPE.apply(q)
-    assert seen == [OPS.rotate_.default, OPS.rotate.default]
+    assert [func for func in seen if "ropekit" in str(func)] == [OPS.rotate_.default, OPS.rotate.default]
+
+
+@pytest.mark.parametrize(
+    "pre_dispatch",
+    [False, True],
+)
+def test_a_tracer_records_an_in_place_rotation(pre_dispatch):
+    def rotated(x):
+        x = x.clone()
+        ROPE.apply_(x, None, 3)
+        return x
+
+    x = torch.randn(2, 16)
+    assert torch.equal(make_fx(rotated, pre_dispatch=pre_dispatch)(torch.zeros(2, 16))(x), rotated(x))
+
+
+def test_the_profiler_sees_an_in_place_rotation():
+    with torch.autograd.profiler.profile() as profile:
+        ROPE.apply_(torch.ones(1, 16))
+    assert "ropekit::rotate_" in [event.name for event in profile.function_events]
+
+
+def test_vmap_is_refused_for_an_in_place_call():
+    with pytest.raises(RuntimeError, match="ropekit::rotate_"):
+        torch.vmap(lambda x: ROPE.apply_(x) or x)(torch.ones(2, 1, 16))
+
+
+def test_meta_tensors_pass_through():
+    q = torch.empty(2, 3, 16, device="meta")
+    ROPE.apply_(q)
+    assert ROPE.apply(q)[0].shape == q.shape
 
 
 def test_gradients_match_finite_differences_to_second_order():
@@ -186,7 +224,8 @@ def test_an_in_place_call_refuses_to_lose_a_gradient():
     [
         (ValueError, r"^k\b.*stride", {"k": torch.ones(2, 32)[:, ::2]}),
         (ValueError, r"^k\b", {"k": torch.ones(16).expand(2, 16)}),
-        (ValueError, "k is on meta, but q is on cpu", {"k": torch.ones(2, 16, device="meta")}),
+        (ValueError, "k cannot be shared", {"k": torch.ones(2, 16, device="meta")}),
+        (ValueError, "k is on meta, but q is on cpu", {"k": torch.ones(2, 16, device="meta"), "threads": 1}),
         (ValueError, "stream is given", {"stream": 0}),
         (TypeError, r"^k\b.*f64", {"k": torch.ones(2, 16, dtype=torch.float64)}),
         (TypeError, "positions has dtype torch.bool", {"positions": torch.ones(2, dtype=torch.bool)}),

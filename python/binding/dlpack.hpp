@@ -1,6 +1,4 @@
-// The part of DLPack 1.3's ABI that nanobind does not declare: the table of C functions by which an array
-// type exports its arrays and names its current stream. For a torch tensor, that takes a twentieth of the
-// time of `__dlpack__`, and orders no streams, so it is safe while a graph is being captured.
+// The part of DLPack 1.3's ABI that nanobind does not declare.
 #pragma once
 
 #include <nanobind/ndarray.h>
@@ -14,9 +12,10 @@ struct Version {
   uint32_t minor;
 };
 
-struct ManagedTensor {
-  static constexpr uint64_t kReadOnly = 1;
+constexpr uint64_t kReadOnly = 1;
+constexpr uint64_t kCopied = 2;
 
+struct ManagedTensor {
   Version version;
   void* owner;
   void (*deleter)(ManagedTensor*);
@@ -24,7 +23,8 @@ struct ManagedTensor {
   nanobind::dlpack::dltensor tensor;
 };
 
-// Each function gives 0, or sets a Python error.
+// An array type's table of C functions, each of which gives 0 or sets a Python error. For a torch tensor this
+// is much faster than `__dlpack__`, and orders no streams, so it is safe while a graph is being captured.
 struct Exchange {
   Version version;
   const Exchange* older;
