@@ -59,6 +59,16 @@ __device__ __forceinline__ void await_earlier_work([[maybe_unused]] bool depende
 #endif
 }
 
+// The launch's dynamic shared memory, aligned to 16 bytes.
+__device__ __forceinline__ char* dynamic_shared() {
+#ifdef __CUDACC__
+  extern __shared__ uint4 dynamic_shared_words[];
+  return reinterpret_cast<char*>(dynamic_shared_words);
+#else
+  return static_cast<char*>(emulator::dynamic_shared());
+#endif
+}
+
 // Hides where a pointer to a kernel's parameters came from. Lanes that read different entries then take one
 // generic load, and not a constant load each.
 template <class T>
