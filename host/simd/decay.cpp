@@ -25,11 +25,10 @@ constexpr int kBytesPerBucket = 64;  // Its time's worth.
 class RoundScores {
  public:
   void fill(const Scorer& scorer, const KeyLine& line, int side, int64_t start, const HeadBlock& block) {
-    const Range round{start, start + scorer.shape.round};
-    first_ = line.positions(side, round).first;
+    const RoundSide round = line.round(side, start, scorer.shape.round);
+    first_ = round.first;
     stride_ = scorer.shape.round;
-    distances = round.within(line.distances(side));
-    keys = line.positions(side, distances);
+    keys = round.keys;
     if (!keys.empty()) scorer.score(first_, keys, block, scores_);
   }
 
@@ -37,7 +36,6 @@ class RoundScores {
     return scores_ + head * stride_ + (key - first_);
   }
 
-  Range distances;
   Range keys;
 
  private:
@@ -97,9 +95,9 @@ void reduce_span(const BucketsProblem& given, const Walk& walk, int index, const
     const Range round = Range{start, start + length}.within(span);
     const Range buckets = problem.buckets_at(round);
     for (int64_t bucket = buckets.first; bucket < buckets.end; ++bucket) {
-      const Range distances = problem.distances(bucket).within(span);
+      const Range distances = problem.range(bucket).within(span);
       for (const Side side : {kBefore, kAfter}) {
-        const Range keys = problem.line.positions(side, distances.within(rounds[side].distances));
+        const Range keys = problem.line.positions(side, distances).within(rounds[side].keys);
         const auto count = static_cast<int>(keys.size());
         for (int head = 0; head < block.heads && count > 0; ++head) {
           const float* scores = rounds[side].at(head, keys.first);
@@ -166,7 +164,8 @@ void run(const Spec& spec, const BucketsProblem& problem, const Target& target) 
   });
   join_edges(problem, walk.spans, edges);
   for_ranges(target, problem.buckets, kBytesPerBucket, [&](int64_t begin, int64_t end) {
-    for (int64_t bucket = begin; bucket < end; ++bucket) describe_bucket(problem, bucket);
+    const BucketsProblem local = problem;  // A copy that the stores cannot alias.
+    for (int64_t bucket = begin; bucket < end; ++bucket) describe_bucket(local, bucket);
   });
 }
 

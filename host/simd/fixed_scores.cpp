@@ -1,11 +1,4 @@
-// Scores of fixed content, as a small matrix product.
-//
-// With w = conj(q) k for each pair, the score at a signed distance d is Re sum w e^(i d f). Take d as a
-// tile's middle plus or minus an offset u, and let g = w e^(i middle f). Then the two scores are
-//
-//     sum Re(g) cos(u f)  -+  sum Im(g) sin(u f),
-//
-// which is one multiply-add for each pair and key, against a table of offsets that never changes.
+// Scores of fixed content, as the matrix product that ropekit/detail/fixed_weights.hpp derives.
 #include "host/simd/aligned_floats.hpp"
 #include "host/simd/highway.hpp"
 #include "host/simd/scorer.hpp"

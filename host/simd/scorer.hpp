@@ -12,7 +12,8 @@ namespace ropekit::detail::simd {
 
 // These size a task's buffers, which lie on its stack.
 inline constexpr int kMostBlockHeads = 32;
-inline constexpr int kMostRoundScores = 4096;
+inline constexpr int kRealRound = 128;
+inline constexpr int kMostRoundScores = (kMostBlockHeads + kBundleHeads) * kRealRound;
 
 // One element of q or k, for the work that a call does once.
 struct ReadElement {
@@ -37,7 +38,8 @@ class Scorer {
   virtual ~Scorer() = default;
 
   // Writes key n's score by the block's head h to `scores[h * round + n - first]`, for each n in `keys`. They
-  // lie in the round that starts at position `first`. The round's other entries may change too.
+  // lie in the round that starts at position `first`. Any other of the kMostRoundScores entries may change
+  // too.
   virtual void score(int64_t first, Range keys, const HeadBlock& block, float* scores) const = 0;
 
   Shape shape{};

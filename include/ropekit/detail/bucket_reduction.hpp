@@ -47,7 +47,7 @@ ROPEKIT_HD void write_statistics(const BucketsProblem& problem, int head, int64_
 
 // Writes what needs no scores: a bucket's start and count, and the statistics of an empty one.
 ROPEKIT_HD void describe_bucket(const BucketsProblem& problem, int64_t bucket) {
-  const int64_t count = problem.line.keys_at(problem.distances(bucket));
+  const int64_t count = problem.line.keys_at(problem.range(bucket));
   if (problem.start != nullptr) problem.start[bucket] = bucket * problem.bucket_size;
   if (problem.count != nullptr) problem.count[bucket] = count;
   if (count != 0) return;

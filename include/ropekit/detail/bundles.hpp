@@ -21,9 +21,11 @@ struct Bundles {
     bundles.size = lesser(lesser(bundles.group, +kBundleHeads), most_block_heads);
     bundles.per_group = static_cast<int>(ceil_div(bundles.group, bundles.size));
     bundles.count = bundles.per_group * content.kv_heads;
-    bundles.per_block = lesser(bundles.count, most_block_heads / bundles.size);
-    // Whole groups, where one fits, so that no other block reads the same keys.
-    if (bundles.per_block > bundles.per_group) bundles.per_block -= bundles.per_block % bundles.per_group;
+    // Blocks of even size, and of whole groups where one fits, so that no other block reads the same keys.
+    const int most = most_block_heads / bundles.size;
+    const int unit = bundles.per_group <= most ? bundles.per_group : 1;
+    const int64_t blocks = ceil_div(bundles.count / unit, most / unit);
+    bundles.per_block = static_cast<int>(ceil_div(bundles.count / unit, blocks)) * unit;
     return bundles;
   }
 
@@ -32,6 +34,9 @@ struct Bundles {
   [[nodiscard]] ROPEKIT_HD int kv_head(int bundle) const { return bundle / per_group; }
   [[nodiscard]] ROPEKIT_HD int first_head(int bundle) const {
     return kv_head(bundle) * group + bundle % per_group * size;
+  }
+  [[nodiscard]] ROPEKIT_HD int heads(int bundle) const {
+    return lesser(size, group - bundle % per_group * size);
   }
 };
 

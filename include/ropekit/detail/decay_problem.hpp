@@ -25,6 +25,12 @@ struct Range {
 // The keys lie on two sides of the query. The key at the query's own position counts as before it.
 enum Side : int { kBefore = 0, kAfter = 1, kSides = 2 };
 
+// One side of a run of distances.
+struct RoundSide {
+  int64_t first;  // The lowest position, whether or not a key is there.
+  Range keys;     // The visible ones.
+};
+
 // Where the query stands among the keys.
 struct KeyLine {
   int64_t num_keys;
@@ -54,6 +60,11 @@ struct KeyLine {
     const Range after = distances(kAfter);
     if (before.empty()) return after.empty() ? Range{0, 0} : after;
     return {before.first, greater(before.end, after.end)};
+  }
+
+  [[nodiscard]] ROPEKIT_HD RoundSide round(int side, int64_t start, int length) const {
+    const Range run{start, start + length};
+    return {positions(side, run).first, positions(side, run.within(distances(side)))};
   }
 
   [[nodiscard]] ROPEKIT_HD int64_t keys_at(Range at) const {
@@ -122,9 +133,13 @@ struct BucketsProblem {
   Rows statistic[kStatistics];
   void* scratch;
 
+  [[nodiscard]] ROPEKIT_HD Range range(int64_t bucket) const {
+    return {bucket * bucket_size, (bucket + 1) * bucket_size};
+  }
+
   // The distances in a bucket at which there is a key.
   [[nodiscard]] ROPEKIT_HD Range distances(int64_t bucket) const {
-    return Range{bucket * bucket_size, (bucket + 1) * bucket_size}.within(line.distances());
+    return range(bucket).within(line.distances());
   }
 
   // The buckets that hold these distances, of which there is at least one.

@@ -1,4 +1,11 @@
 // Fixed content, reduced to what the fast paths need: a complex weight for each pair, and a constant.
+//
+// With w = conj(q) k for each pair, the score at a signed distance d is Re sum w e^(i d f). Take d as a
+// tile's middle plus or minus an offset u, and let g = w e^(i middle f). Then the two scores are
+//
+//     sum Re(g) cos(u f)  -+  sum Im(g) sin(u f),
+//
+// which is a matrix product of tiles by offsets, with one multiply-add for each pair and key.
 #pragma once
 
 #include "ropekit/detail/channels.hpp"
