@@ -1,6 +1,6 @@
 # The emulator compiles these same files, so they are listed once.
 set(kernel_sources fused.cu launch.cu permute.cu plain.cu table.cu rotation_plan.cpp
-                   decay_plan.cpp decay_refused.cpp)
+                   buckets.cu first_negative.cu scores.cu decay_plan.cpp)
 list(TRANSFORM kernel_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(ROPEKIT_KERNEL_SOURCES ${kernel_sources} PARENT_SCOPE)
 

@@ -16,20 +16,20 @@ constexpr int kRealBlocks = 1056;
 constexpr int kQueryBytes = 18 * 1024;  // 32 skewed heads of 128 channels, or one of 4,096.
 constexpr int kMostBlockHeads = 32;
 constexpr int kLongestRealRound = 256;
-constexpr int kWideLoadBytes = 16;
 
 int load_width(const Spec& spec, const Content& content) {
-  const int width = kWideLoadBytes / size_of(content.dtype);
+  const int width = kKeyLoadBytes / size_of(content.dtype);
   const auto bytes = reinterpret_cast<intptr_t>(content.k) | content.k_key_stride | content.k_head_stride;
   const int channels = spec.head_dim | (content.rotated ? 0 : spec.pairs | spec.rotary_offset);
-  return bytes % kWideLoadBytes == 0 && channels % width == 0 ? width : 1;
+  return bytes % kKeyLoadBytes == 0 && channels % width == 0 ? width : 1;
 }
 
-SharedLayout lay_out(const ScorePlan& plan) {
+SharedLayout lay_out(const ScorePlan& plan, bool fixed) {
   SharedLayout layout{};
   const auto take = [&layout](int count, int size) { return (layout.bytes += count * size) - count * size; };
+  layout.operands = take(fixed ? 1 : 0, sizeof(FixedOperands));
+  layout.bundles = take(plan.bundles.per_block, sizeof(BundlePlace));
   layout.carry = take(2 * plan.block_heads, sizeof(Moments));
-  layout.steps = take(plan.angle_stride, sizeof(uint64_t));
   layout.angles = take(plan.round * plan.angle_stride, sizeof(Angle));
   layout.queries = take(plan.block_heads * plan.query_stride, sizeof(float));
   layout.tile = take(skewed(kSides * plan.block_heads * plan.round, 32), sizeof(float));
@@ -50,8 +50,9 @@ ScorePlan plan_scores(const Spec& spec, const KeyLine& line, const Content& cont
   }
   plan.bundles = Bundles::of(content, most_heads);
   plan.block_heads = plan.bundles.per_block * plan.bundles.size;
-  while (lay_out(plan).bytes > kScoreSharedBytes) plan.round /= 2;
-  plan.shared = lay_out(plan);
+  while (lay_out(plan, content.fixed).bytes > kScoreSharedBytes) plan.round /= 2;
+  plan.spacing_bits = std::countr_zero(static_cast<unsigned>(plan.round / kTeamKeys));
+  plan.shared = lay_out(plan, content.fixed);
   const int blocks = content.fixed ? kFixedBlocks : kRealBlocks;
   plan.spans = Spans::over(line.distances(), plan.round, std::max(1, blocks / plan.bundles.blocks()));
   return plan;
