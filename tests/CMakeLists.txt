@@ -1,5 +1,6 @@
 include(GoogleTest)
 
+add_subdirectory(decay)
 add_subdirectory(model)
 
 option(ROPEKIT_FUZZ "Build the fuzzers, which need clang" OFF)
