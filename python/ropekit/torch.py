@@ -46,7 +46,9 @@ _library = torch.library.Library("ropekit", "DEF")
 
 def _define(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> None:
     name = schema.partition("(")[0]
-    _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    # Inductor would replay a CUDA graph for any Rope of the same size, but a launch holds the captured one.
+    tags = [torch.Tag.cudagraph_unsafe] if "rope" in _names(schema) else []
+    _library.define(schema, tags=[torch.Tag.pt2_compliant_tag, *tags])
     for device in ("CPU", "CUDA"):
         _library.impl(name, kernel, device)
     torch.library.register_fake(f"ropekit::{name}", fake, lib=_library)

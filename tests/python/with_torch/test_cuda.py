@@ -61,6 +61,13 @@ def test_a_captured_graph_sees_new_inputs_and_outlives_its_rope(dependent_launch
         )
 
 
+def test_inductors_own_graphs_follow_a_change_of_rope():
+    compiled = torch.compile(lambda rope, x: 2 * rope.apply(2 * x, None, 9)[0], mode="reduce-overhead")
+    x = torch.randn(4, 2, 128)
+    for rope in [ROPE] * 3 + [Rope(128, pairing="split_half")]:  # The third call replays.
+        assert torch.equal(compiled(rope, x.cuda()).cpu(), 2 * rope.apply(2 * x, None, 9)[0])
+
+
 @pytest.mark.parametrize("method", ["apply_", "apply"])
 def test_a_position_outside_the_table_sets_the_fault_word(method):
     q, table = torch.ones(2, 128, device="cuda"), torch.zeros(16, 128, device="cuda")
