@@ -22,9 +22,9 @@ def main() -> None:
     arrays = (q, k, np.array([4096]))
     tensors = tuple(map(torch.from_numpy, arrays))
 
-    def timer(q: Any, k: Any, positions: Any) -> timeit.Timer:
+    def timer(q: Any, k: Any, positions: Any, options: str = "") -> timeit.Timer:
         names = {"rope": rope, "q": q, "k": k, "positions": positions}
-        return timeit.Timer("rope.apply_(q, k, positions)", globals=names)
+        return timeit.Timer(f"rope.apply_(q, k, positions{options})", globals=names)
 
     native = timeit.Timer(lambda: _core.rotate_repeatedly_((None, rope._native, CALLS, *arrays)))
     timers = {
@@ -33,6 +33,7 @@ def main() -> None:
         "NumPy, ids": (timer(*arrays), CALLS),
         "torch, a start": (timer(tensors[0], tensors[1], 4096), CALLS),
         "torch, ids": (timer(*tensors), CALLS),
+        "torch, as an op": (timer(*tensors, ", threads=1"), CALLS),  # Any option leaves the short path.
     }
     rounds = [[1e6 * each.timeit(number) / CALLS for each, number in timers.values()] for _ in range(ROUNDS)]
     medians = [statistics.median(column) for column in zip(*rounds, strict=True)]

@@ -1,0 +1,46 @@
+"""The manual's snippets run, and its commands print what it shows."""
+
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+
+from ropekit.cli import main
+
+ROOT = Path(__file__).parents[2]
+NEEDS_TORCH = r"\btorch\.|(import|from) (ropekit\.)?(torch|transformers|vllm)"
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+def words(text, number=float):
+    """Decimals as numbers, since a score's last digit may differ from one CPU to another."""
+    return [number(word) if re.fullmatch(r"-?\d+\.\d+", word) else word for word in text.split()]
+
+
+@pytest.mark.usefixtures("folder")
+@pytest.mark.parametrize("page", ["docs/python.md"])
+def test_python_snippets_run_in_order(page, request):
+    snippets = blocks(page, "python")
+    assert snippets
+    namespace = {}
+    for snippet in snippets:
+        if request.config.getoption("--torch") or not re.search(NEEDS_TORCH, snippet):
+            exec(compile(snippet, page, "exec"), namespace)
+
+
+@pytest.mark.usefixtures("folder")
+@pytest.mark.parametrize("session", blocks("docs/cli.md", "console"), ids=lambda text: text.split()[2])
+def test_commands_print_what_is_shown(session, capsys):
+    command, shown = session.split("\n", 1)
+    assert main(shlex.split(command.removeprefix("$ ropekit "))) == 0
+    assert words(capsys.readouterr().out) == words(shown, lambda word: pytest.approx(float(word), rel=1e-5))
+
+
+def test_the_decode_example_agrees_with_recomputing_the_cache(capsys):
+    runpy.run_path(str(ROOT / "examples/paged_decode.py"), run_name="__main__")
+    assert float(capsys.readouterr().out.split()[-1]) < 1e-5
