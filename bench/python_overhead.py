@@ -22,7 +22,7 @@ def main() -> None:
     arrays = (q, k, np.array([4096]))
     tensors = tuple(map(torch.from_numpy, arrays))
 
-    def timer(q: Any, k: Any, positions: Any, options: str = "") -> timeit.Timer:
+    def timer(q: Any, k: Any, positions: Any, *, options: str = "") -> timeit.Timer:
         names = {"rope": rope, "q": q, "k": k, "positions": positions}
         return timeit.Timer(f"rope.apply_(q, k, positions{options})", globals=names)
 
@@ -33,7 +33,10 @@ def main() -> None:
         "NumPy, ids": (timer(*arrays), CALLS),
         "torch, a start": (timer(tensors[0], tensors[1], 4096), CALLS),
         "torch, ids": (timer(*tensors), CALLS),
-        "torch, as an op": (timer(*tensors, ", threads=1"), CALLS),  # Any option leaves the short path.
+        "torch, as an op": (
+            timer(*tensors, options=", threads=1"),
+            CALLS,
+        ),  # Any option leaves the short path.
     }
     rounds = [[1e6 * each.timeit(number) / CALLS for each, number in timers.values()] for _ in range(ROUNDS)]
     medians = [statistics.median(column) for column in zip(*rounds, strict=True)]
