@@ -18,8 +18,10 @@ namespace {
 // Enough tasks for any thread count to share, and few enough that their edges take at most half a MiB, or one
 // span's worth.
 constexpr int kMostTasks = 256;
+// Guesses: where a call to the vector loop repays itself, and the time to describe a bucket, in bytes
+// streamed.
 constexpr int kShortestVectorSum = 8;
-constexpr int kBytesPerBucket = 64;  // Its time's worth.
+constexpr int kBytesPerBucket = 64;
 
 // The scores of one side of one round, in the order of the keys.
 class RoundScores {
@@ -34,6 +36,16 @@ class RoundScores {
 
   [[nodiscard]] const float* at(int head, int64_t key) const {
     return scores_ + head * stride_ + (key - first_);
+  }
+
+  // Adds the scores of whichever of these positions the round holds.
+  void add(int head, Range positions, MomentsLoop moments_of, Moments& moments) const {
+    const Range held = positions.within(keys);
+    if (held.size() >= kShortestVectorSum) {
+      moments.merge(moments_of(at(head, held.first), static_cast<int>(held.size())));
+    } else {
+      for (int64_t key = held.first; key < held.end; ++key) moments.add(*at(head, key));
+    }
   }
 
   Range keys;
@@ -88,30 +100,23 @@ void reduce_span(const BucketsProblem& given, const Walk& walk, int index, const
   const Range span = walk.spans[index];
   const int length = walk.scorer->shape.round;
   RoundScores rounds[kSides];
-  Moments open[kMostBlockHeads] = {};
+  Moments carried[kMostBlockHeads] = {};  // Of the bucket that the last round left unfinished.
   for (int64_t start = walk.spans.start(index); start < span.end; start += length) {
     for (const Side side : {kBefore, kAfter})
       rounds[side].fill(*walk.scorer, problem.line, side, start, block);
     const Range round = Range{start, start + length}.within(span);
     const Range buckets = problem.buckets_at(round);
-    for (int64_t bucket = buckets.first; bucket < buckets.end; ++bucket) {
-      const Range distances = problem.range(bucket).within(span);
-      for (const Side side : {kBefore, kAfter}) {
-        const Range keys = problem.line.positions(side, distances).within(rounds[side].keys);
-        const auto count = static_cast<int>(keys.size());
-        for (int head = 0; head < block.heads && count > 0; ++head) {
-          const float* scores = rounds[side].at(head, keys.first);
-          if (count >= kShortestVectorSum) {
-            open[head].merge(moments_of(scores, count));
-          } else {
-            for (int i = 0; i < count; ++i) open[head].add(scores[i]);
-          }
-        }
+    for (int head = 0; head < block.heads; ++head) {
+      Moments moments = carried[head];
+      for (int64_t bucket = buckets.first; bucket < buckets.end; ++bucket) {
+        const Range distances = problem.range(bucket).within(span);
+        rounds[kBefore].add(head, problem.line.positions(kBefore, distances), moments_of, moments);
+        rounds[kAfter].add(head, problem.line.positions(kAfter, distances), moments_of, moments);
+        if (distances.end > round.end) break;
+        settle(problem, span, block.first_head + head, bucket, moments, edges[block.first_head + head]);
+        moments = {};
       }
-      for (int head = 0; head < block.heads && distances.end <= round.end; ++head) {
-        settle(problem, span, block.first_head + head, bucket, open[head], edges[block.first_head + head]);
-        open[head] = {};
-      }
+      carried[head] = moments;
     }
   }
 }

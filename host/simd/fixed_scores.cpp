@@ -18,7 +18,7 @@ namespace {
 constexpr int kTiles = 6;
 constexpr int kVectors = 2;
 constexpr int kPanel = kVectors * kLanes;
-constexpr int kReach = 128;  // Keys on each side of a tile's middle.
+constexpr int kReach = 128;  // Keys on each side of a tile's middle. A guess: 64 KiB of table at 64 pairs.
 constexpr int kTile = 2 * kReach;
 static_assert(kTiles * kTile <= kMostRoundScores);
 
