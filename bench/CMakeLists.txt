@@ -1,5 +1,5 @@
 # The demo shares this, so it needs no benchmark library.
-add_library(bench_support STATIC timing.cpp workload.cpp)
+add_library(bench_support STATIC decay_workload.cpp timing.cpp workload.cpp)
 target_link_libraries(bench_support PUBLIC ropekit_internal_headers ropekit_static)
 if(ROPEKIT_WITH_CUDA)
   target_sources(bench_support PRIVATE gpu_timing.cu)
@@ -11,15 +11,16 @@ if(NOT ROPEKIT_BENCHMARKS)
   return()
 endif()
 
-add_executable(cpu_bench cpu_bench.cpp)
+add_executable(cpu_bench cpu_bench.cpp core_ceilings.cpp decay_cpu_bench.cpp)
+target_include_directories(cpu_bench SYSTEM PRIVATE ${ROPEKIT_HIGHWAY_INCLUDE_DIR})
 target_link_libraries(cpu_bench PRIVATE bench_support benchmark::benchmark_main)
 
 add_executable(config_bench config_bench.cpp)
 target_link_libraries(config_bench PRIVATE ropekit_static benchmark::benchmark_main)
 
 if(ROPEKIT_WITH_CUDA)
-  add_executable(gpu_bench gpu_bench.cpp gpu_main.cpp)
-  target_link_libraries(gpu_bench PRIVATE bench_support benchmark::benchmark)
+  add_executable(gpu_bench decay_gpu_bench.cu gpu_bench.cpp gpu_main.cpp)
+  target_link_libraries(gpu_bench PRIVATE bench_support ropekit_thrust benchmark::benchmark)
   add_executable(gpu_sweep gpu_sweep.cpp)
   target_link_libraries(gpu_sweep PRIVATE bench_support)
 endif()

@@ -35,6 +35,12 @@ __global__ void read_zeros(uint4* data) {
   if ((value.x | value.y | value.z | value.w) != 0) data[0] = value;
 }
 
+void launch_read(const Memory& memory, size_t bytes, cudaStream_t stream) {
+  const cudaLaunchConfig_t config{
+      static_cast<unsigned>(bytes / sizeof(uint4) / 256), 256, 0, stream, nullptr, 0};
+  check(cudaLaunchKernelEx(&config, read_zeros, static_cast<uint4*>(memory.get())));
+}
+
 // One stream and its stopwatch, for the life of the process.
 struct Track {
   Track() {
@@ -83,9 +89,7 @@ void from_gpu(void* to, const void* from, size_t bytes) {
 Trial with_cold_cache(Launches launches) {
   return [launches = std::move(launches)] {
     const Track& on = track();
-    const cudaLaunchConfig_t config{
-        static_cast<unsigned>(on.evictor_bytes / sizeof(uint4) / 256), 256, 0, on.stream, nullptr, 0};
-    check(cudaLaunchKernelEx(&config, read_zeros, static_cast<uint4*>(on.evictor.get())));
+    launch_read(on.evictor, on.evictor_bytes, on.stream);
     return on.seconds(launches);
   };
 }
@@ -113,6 +117,12 @@ Launches copy_of(int64_t traffic) {
   return [bytes, from = zeros(bytes), to = zeros(bytes)](void* stream) {
     check(cudaMemcpyAsync(to.get(), from.get(), bytes, cudaMemcpyDeviceToDevice,
                           static_cast<cudaStream_t>(stream)));
+  };
+}
+
+Launches read_of(int64_t bytes) {
+  return [bytes, from = zeros(bytes)](void* stream) {
+    launch_read(from, bytes, static_cast<cudaStream_t>(stream));
   };
 }
 

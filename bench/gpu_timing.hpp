@@ -22,6 +22,9 @@ Trial from_graph(const Launches& launches);
 // A device-to-device copy that moves `traffic` bytes, half read and half written.
 Launches copy_of(int64_t traffic);
 
+// A kernel that only reads this many bytes, a multiple of 4 KiB.
+Launches read_of(int64_t bytes);
+
 void launch_empty_kernel(void* stream);
 
 }  // namespace ropekit::bench

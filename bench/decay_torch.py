@@ -1,0 +1,41 @@
+"""`Rope.buckets` against the same curve in PyTorch: all-ones content, 2^20 keys, buckets of 128, one thread.
+
+PyTorch rotates every key, multiplies by the query, and reduces all the buckets at once, with no Python loop.
+The two take turns, and the median turn counts.
+"""
+
+import statistics
+import timeit
+
+import torch
+
+import ropekit
+
+KEYS, HEAD_DIM, BUCKET, THETA, TURNS = 2**20, 128, 128, 1e4, 5
+
+
+def in_pytorch() -> tuple[torch.Tensor, ...]:
+    inv_freq = THETA ** -(torch.arange(0, HEAD_DIM, 2) / HEAD_DIM)
+    angles = torch.outer(torch.arange(KEYS, dtype=torch.float32), inv_freq)
+    cos, sin = angles.cos(), angles.sin()
+    x, y = torch.ones(HEAD_DIM).chunk(2)
+    keys = torch.cat((x * cos - y * sin, x * sin + y * cos), dim=1)
+    scores = (keys @ keys[0] / HEAD_DIM**0.5).view(-1, BUCKET)
+    return scores.mean(1), scores.abs().mean(1), scores.square().mean(1).sqrt(), scores.abs().amax(1)
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    rope = ropekit.Rope(HEAD_DIM, pairing="split_half", theta=THETA)
+    difference = (torch.as_tensor(rope.buckets(KEYS, 0, BUCKET).max_abs) - in_pytorch()[3]).abs().max()
+    turns = [
+        (timeit.timeit(lambda: rope.buckets(KEYS, 0, BUCKET), number=1), timeit.timeit(in_pytorch, number=1))
+        for _ in range(TURNS)
+    ]
+    ours, theirs = map(statistics.median, zip(*turns, strict=True))
+    print(f"ropekit {ours * 1e3:.2f} ms, PyTorch {theirs * 1e3:.0f} ms: {theirs / ours:.0f} times as fast")
+    print(f"PyTorch's f32 angles move a bucket's max_abs by up to {difference:.1e}")
+
+
+if __name__ == "__main__":
+    main()
