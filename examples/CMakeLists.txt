@@ -2,6 +2,11 @@ add_executable(demo demo.cpp)
 target_link_libraries(demo PRIVATE bench_support)
 add_test(NAME Example.Demo COMMAND demo)
 
+add_executable(decay decay.cpp)
+target_link_libraries(decay PRIVATE ropekit_static)
+add_test(NAME Example.Decay COMMAND decay)
+set_tests_properties(Example.Decay PROPERTIES PASS_REGULAR_EXPRESSION " 1707\n.*positions is 630957\\.")
+
 if(ROPEKIT_WITH_CUDA)
   add_executable(decode_loop decode_loop.cu)
   target_link_libraries(decode_loop PRIVATE ropekit_static ropekit_thrust)

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "bench/decay_workload.hpp"
 #include "bench/gpu_timing.hpp"
 
 using namespace ropekit;
@@ -108,6 +109,22 @@ void print_speed(const Run& run, int64_t traffic) {
               median(ours) * 1e3, gigabytes / median(ceiling), run.ceiling_name.c_str());
 }
 
+void print_decay(const Rope& rope) {
+  DecayWorkload curve({.keys = 1 << 20, .bucket_size = 1024}, to_host, Host{});
+  curve.rope = rope;
+  const double seconds = on_cpu(INT64_MAX, [&] { curve(Host{}); })();
+  const auto* mean_abs = static_cast<const float*>(curve.args.mean_abs.data);
+  std::printf(
+      "Decay:       mean |score| of all-ones content, in buckets of 1,024 keys: %.3f nearest, %.3f from "
+      "32,768, "
+      "%.3f farthest\n",
+      mean_abs[0], mean_abs[32], mean_abs[1023]);
+  int64_t negative = 0;
+  first_negative(rope, {curve.args.options.num_keys, &negative}, Host{});
+  std::printf("             2^20 earlier keys in %.1f ms on the CPU; first negative score: %s\n",
+              seconds * 1e3, negative < 0 ? "none" : ("at distance " + std::to_string(negative)).c_str());
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -134,6 +151,7 @@ int main(int argc, char** argv) try {
       "1e-06)\n",
       worst.absolute, worst.beyond_rounding);
   print_speed(run, 2 * qk_bytes(rope));
+  print_decay(rope);
   return worst.beyond_rounding <= 1e-6 ? 0 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "demo: %s\n", error.what());
