@@ -162,7 +162,7 @@ HWY_INLINE void store_even_odd(One d, float even, float odd, T* to) {
 
 // Pairs from `i` on of a rotary slice that holds `pairs` of them, in order.
 template <bool kInterleaved, class D, class T>
-HWY_INLINE void load_pairs(D d, const T* slice, int i, int pairs, Floats<D>& x, Floats<D>& y) {
+HWY_INLINE void load_pairs(D d, const T* slice, int64_t i, int64_t pairs, Floats<D>& x, Floats<D>& y) {
   if constexpr (kInterleaved) {
     load_even_odd(d, slice + 2 * i, x, y);
   } else {
@@ -172,7 +172,7 @@ HWY_INLINE void load_pairs(D d, const T* slice, int i, int pairs, Floats<D>& x, 
 }
 
 template <bool kInterleaved, class D, class T>
-HWY_INLINE void store_pairs(D d, Floats<D> x, Floats<D> y, T* slice, int i, int pairs) {
+HWY_INLINE void store_pairs(D d, Floats<D> x, Floats<D> y, T* slice, int64_t i, int64_t pairs) {
   if constexpr (kInterleaved) {
     store_even_odd(d, x, y, slice + 2 * i);
   } else if constexpr (std::is_same_v<T, BF16> && kLanesOf<D> > 1) {

@@ -14,7 +14,7 @@ class FusedStep {
       : spec_(spec),
         problem_(problem),
         rotator_(spec, problem, simd),
-        normalize_(norm_loop(simd, problem.dtype, spec.interleaved)),
+        loops_(norm_loops(simd, problem.dtype, spec.interleaved)),
         q_norm_(prepare(problem.q.norm, simd, q_gain_)),
         k_norm_(prepare(problem.k.norm, simd, k_gain_)) {
     if (problem.cache.k.scale == nullptr) return;
@@ -28,6 +28,9 @@ class FusedStep {
     TokenPosition position{};
     find_position(problem_, batch, seq, position);
     rotator_.write_angles(position, angles_);
+    if (q_norm_.order == NormOrder::none || k_norm_.order == NormOrder::none)
+      rotator_.arrange(angles_, arranged_);
+    if (loops_.arrange != nullptr) loops_.arrange(angles_, angles_, spec_.pairs);
 
     const Row row = row_of(token);
     const Row next = row_of(token + 1);
@@ -58,7 +61,8 @@ class FusedStep {
     return slot < 0 ? Row{-1, 0} : Row{slot / paging.block_size, slot % paging.block_size};
   }
 
-  PreparedNorm prepare(const Norm& norm, ropekit_simd simd, float* gain) const {
+  PreparedNorm prepare(const Norm& norm, ropekit_simd simd, float* storage) const {
+    float* gain = storage + ROPEKIT_MAX_ROTARY_DIM;
     if (norm.weight == nullptr) {
       std::fill_n(gain, spec_.head_dim, 1.0F);
     } else {
@@ -66,12 +70,19 @@ class FusedStep {
           .widen(norm.weight, gain, spec_.head_dim, 1);
       for (int i = 0; norm.bias != 0 && i < spec_.head_dim; ++i) gain[i] += norm.bias;
     }
-    return {gain, norm.eps, norm.order};
+    const int pairs = spec_.pairs;
+    for (const int member : {0, 1}) {
+      for (int i = 0; i < pairs; ++i)
+        storage[member * pairs + i] =
+            gain[spec_.rotary_offset + channel_of(i, member, pairs, spec_.interleaved)];
+    }
+    if (loops_.arrange != nullptr) loops_.arrange(storage, storage, pairs);
+    return {gain, storage, norm.eps, norm.order};
   }
 
   void transform(HeadRun heads, const PreparedNorm& norm) {
-    if (norm.order != NormOrder::none) return normalize_(spec_, heads, norm, nullptr);
-    heads.angles = rotator_.arranged(angles_, arranged_);
+    if (norm.order != NormOrder::none) return loops_.normalize(spec_, heads, norm, nullptr);
+    heads.angles = arranged_;
     rotator_.rotate(heads);
   }
 
@@ -80,11 +91,8 @@ class FusedStep {
     const CacheStore& cache = problem_.cache.k;
     const int head_dim = spec_.head_dim;
     for (int first = 0; first < k.count; first += ROPEKIT_MAX_HEAD_DIM / head_dim) {
-      HeadRun part = k;
-      part.in += first * k.in_step;
-      part.out += first * k.out_step;
-      part.count = lesser(k.count - first, ROPEKIT_MAX_HEAD_DIM / head_dim);
-      normalize_(spec_, part, k_norm_, unrounded_);
+      const HeadRun part = k.part(first, ROPEKIT_MAX_HEAD_DIM / head_dim);
+      loops_.normalize(spec_, part, k_norm_, unrounded_);
       for (int i = 0; i < part.count; ++i) {
         if (next.block >= 0) prefetch(cache.rows.at(next.block, next.index, first + i), 0, head_dim);
         quantize_k_(unrounded_ + i * head_dim, cache.rows.at(row.block, row.index, first + i), head_dim,
@@ -109,14 +117,14 @@ class FusedStep {
   }
 
   alignas(64) float angles_[ROPEKIT_MAX_ROTARY_DIM];
-  alignas(64) float arranged_[ROPEKIT_MAX_ROTARY_DIM];
-  alignas(64) float q_gain_[ROPEKIT_MAX_HEAD_DIM];
-  alignas(64) float k_gain_[ROPEKIT_MAX_HEAD_DIM];
+  alignas(64) float arranged_[2 * ROPEKIT_MAX_ROTARY_DIM];
+  alignas(64) float q_gain_[ROPEKIT_MAX_ROTARY_DIM + ROPEKIT_MAX_HEAD_DIM];
+  alignas(64) float k_gain_[ROPEKIT_MAX_ROTARY_DIM + ROPEKIT_MAX_HEAD_DIM];
   alignas(64) float unrounded_[ROPEKIT_MAX_HEAD_DIM];
   const Spec& spec_;
   const RotateProblem& problem_;
   Rotator rotator_;
-  NormLoop normalize_;
+  NormLoops loops_;
   PreparedNorm q_norm_;
   PreparedNorm k_norm_;
   QuantizeLoop quantize_k_ = nullptr;

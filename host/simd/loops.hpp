@@ -17,10 +17,23 @@ struct HeadRun {
   const float* angles;  // Cosines, then sines.
   int angle_step;
   int count;
+
+  [[nodiscard]] HeadRun part(int first, int most) const {
+    return {in + first * in_step,
+            out + first * out_step,
+            in_step,
+            out_step,
+            in_ahead,
+            out_ahead,
+            angles + first * angle_step,
+            angle_step,
+            lesser(count - first, most)};
+  }
 };
 
 struct PreparedNorm {
-  const float* gain;  // One for each channel.
+  const float* gain;       // One for each channel.
+  const float* pair_gain;  // Those of each pair's first member, and then of its second.
   float eps;
   NormOrder order;
 };
@@ -31,20 +44,26 @@ struct ElementLoops {
   void (*narrow)(const float* from, void* to, int count);
 };
 
+// Puts a token's angles in the order that a loop reads. Null where they already are.
+using Arrange = void (*)(const float* angles, float* arranged, int pairs);
+
 struct RotationLoops {
   void (*angles)(const Spec& spec, const TokenPosition& position, int axes, Angle gain, float* angles);
-  // Puts one token's angles in the order that `rotate` reads. Null where they already are.
-  void (*arrange)(const float* angles, float* arranged, int pairs);
+  Arrange arrange;  // Needs room for twice the angles.
   void (*rotate)(const Spec& spec, const HeadRun& run);
 };
 
-// The heads of one token, with angles that are not arranged. `unrounded`, if given, receives the f32 results.
-using NormLoop = void (*)(const Spec& spec, const HeadRun& run, const PreparedNorm& norm, float* unrounded);
+struct NormLoops {
+  Arrange arrange;  // For the angles, and for `pair_gain`. It may work in place.
+  // The heads of one token. `unrounded`, if given, receives the f32 results.
+  void (*normalize)(const Spec& spec, const HeadRun& run, const PreparedNorm& norm, float* unrounded);
+};
+
 using QuantizeLoop = void (*)(const void* from, void* to, int count, float scale);
 
 ElementLoops element_loops(ropekit_simd simd, DType dtype);
 QuantizeLoop quantize_loop(ropekit_simd simd, DType from, DType to);
 RotationLoops rotation_loops(ropekit_simd simd, DType dtype, bool interleaved);
-NormLoop norm_loop(ropekit_simd simd, DType dtype, bool interleaved);
+NormLoops norm_loops(ropekit_simd simd, DType dtype, bool interleaved);
 
 }  // namespace ropekit::detail::simd

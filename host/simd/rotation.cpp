@@ -11,7 +11,7 @@ namespace {
 constexpr int kTileFloats = 4096;  // The angles of a tile of tokens take half of an L1 cache.
 
 void by_token(const Rotator& rotator, const RotateProblem& problem, int64_t begin, int64_t end) {
-  alignas(64) float angles[ROPEKIT_MAX_ROTARY_DIM];
+  alignas(64) float angles[2 * ROPEKIT_MAX_ROTARY_DIM];
   for (int64_t token = begin; token < end; ++token) {
     int64_t batch = problem.batch == 1 ? 0 : token / problem.seq;
     int64_t seq = token - batch * problem.seq;
@@ -24,8 +24,7 @@ void by_token(const Rotator& rotator, const RotateProblem& problem, int64_t begi
       batch = slot / problem.paging.block_size;
       seq = slot % problem.paging.block_size;
     }
-    rotator.write_angles(position, angles);
-    rotator.arranged(angles, angles);
+    rotator.write_arranged_angles(position, angles);
     for (const Operand* operand : {&problem.q, &problem.k}) {
       if (operand->heads != 0) rotator.rotate(rotator.heads_of_token(*operand, batch, seq, angles));
     }
@@ -33,28 +32,26 @@ void by_token(const Rotator& rotator, const RotateProblem& problem, int64_t begi
 }
 
 // For layouts such as BHSD, where a token's heads lie far apart: each head of a tile of tokens in turn.
-void by_tile(const Rotator& rotator, const RotateProblem& problem, int rotary_dim, int64_t begin,
-             int64_t end) {
+void by_tile(const Rotator& rotator, const RotateProblem& problem, int64_t begin, int64_t end) {
   alignas(64) float angles[kTileFloats];
+  const int row_size = rotator.arranged_size();
   for (int64_t token = begin; token < end;) {
     const int64_t batch = token / problem.seq;
     const int64_t seq = token % problem.seq;
-    const int64_t room = lesser<int64_t>(lesser(end - token, problem.seq - seq), kTileFloats / rotary_dim);
+    const int64_t room = lesser<int64_t>(lesser(end - token, problem.seq - seq), kTileFloats / row_size);
     int count = 0;
     for (; count < room; ++count) {
       TokenPosition position{};
       find_position(problem, batch, seq + count, position);
       if (problem.shifts() && position.is_zero()) break;
-      float* row = angles + count * rotary_dim;
-      rotator.write_angles(position, row);
-      rotator.arranged(row, row);
+      rotator.write_arranged_angles(position, angles + count * row_size);
     }
     for (const Operand* operand : {&problem.q, &problem.k}) {
       const Heads& in = operand->in;
       const Heads& out = operand->out;
       for (int head = 0; count != 0 && head < operand->heads; ++head) {
         rotator.rotate({in.at(batch, seq, head), out.at(batch, seq, head), in.seq_stride, out.seq_stride,
-                        in.head_stride, out.head_stride, angles, rotary_dim, count});
+                        in.head_stride, out.head_stride, angles, row_size, count});
       }
     }
     token += greater(count, 1);  // A tile ends before a key that stays put, which the next round skips.
@@ -73,7 +70,7 @@ void run(const Spec& spec, const RotateProblem& problem, const Target& target) {
   for_ranges(target, problem.tokens(), token_bytes(spec, problem), [&](int64_t begin, int64_t end) {
     if (problem.caches() || problem.normalizes()) return run_fused(spec, problem, target.simd, begin, end);
     const Rotator rotator(spec, problem, target.simd);
-    if (is_head_major(problem)) return by_tile(rotator, problem, 2 * spec.pairs, begin, end);
+    if (is_head_major(problem)) return by_tile(rotator, problem, begin, end);
     by_token(rotator, problem, begin, end);
   });
 }

@@ -6,78 +6,70 @@
 #include <hwy/foreach_target.h>
 
 #include "host/simd/angles-inl.hpp"
+#include "host/simd/slices-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ropekit::detail::simd::HWY_NAMESPACE {
 namespace {
 
-// bf16 unpacks cheaply only into even and odd elements. So its split halves are read two vectors at a time,
-// with angles in that order too.
 template <class T, bool kInterleaved>
-constexpr bool kEvenThenOdd = std::is_same_v<T, BF16> && !kInterleaved && kLanes > 1;
-
-void arrange_even_then_odd(const float* angles, float* arranged, int pairs) {
-  for (const int part : {0, pairs}) {
-    for_lanes(0, pairs / 2, [&](auto d, int i) ROPEKIT_INLINE_LAMBDA {
-      Floats<decltype(d)> even, odd;
-      load_even_odd(d, angles + part + 2 * i, even, odd);
-      store(d, even, arranged + part + 2 * i);
-      store(d, odd, arranged + part + 2 * i + kLanesOf<decltype(d)>);
-    });
-    if (pairs % 2 != 0) arranged[part + pairs - 1] = angles[part + pairs - 1];
-  }
+void rotate(const Spec& spec, const HeadRun& run) {
+  const auto turn_of = [angles = run.angles, step = run.angle_step, pairs = spec.pairs](
+                           auto d, int head) ROPEKIT_INLINE_LAMBDA {
+    const float* cos = angles + head * step;
+    return [d, cos, sin = cos + pairs](int64_t i, auto& x, auto& y)
+               ROPEKIT_INLINE_LAMBDA { rotate_lanes(x, y, load(d, cos + i), load(d, sin + i)); };
+  };
+  walk_pairs<T, kInterleaved, Stores::output>(spec, run, turn_of);
 }
 
-template <class T, bool kInterleaved>
-HWY_INLINE void rotate_slice(const T* in, T* out, const float* cos, const float* sin, int pairs,
-                             int64_t in_ahead, int64_t out_ahead) {
-  const auto fetch = [&](auto d, int element, int vectors) ROPEKIT_INLINE_LAMBDA {
-    if constexpr (kLanesOf < decltype(d) >> 1) {
-      prefetch(in + element, in_ahead, vectors * kLanesOf<decltype(d)> * sizeof(T));
-      prefetch(out + element, out_ahead, vectors * kLanesOf<decltype(d)> * sizeof(T));
-    }
-  };
-  const auto in_order = [&](auto d, int i) ROPEKIT_INLINE_LAMBDA {
-    fetch(d, 2 * i, 2);
-    Floats<decltype(d)> x, y;
-    load_pairs<kInterleaved>(d, in, i, pairs, x, y);
-    rotate_lanes(x, y, load(d, cos + i), load(d, sin + i));
-    store_pairs<kInterleaved>(d, x, y, out, i, pairs);
-  };
-  if constexpr (kEvenThenOdd<T, kInterleaved>) {
-    for_lanes(0, pairs / 2, [&](auto d, int i) ROPEKIT_INLINE_LAMBDA {
-      fetch(d, 4 * i, 4);
-      const int even = 2 * i, odd = even + kLanesOf<decltype(d)>;
-      Floats<decltype(d)> x_even, x_odd, y_even, y_odd;
-      load_even_odd(d, in + even, x_even, x_odd);
-      load_even_odd(d, in + pairs + even, y_even, y_odd);
-      rotate_lanes(x_even, y_even, load(d, cos + even), load(d, sin + even));
-      rotate_lanes(x_odd, y_odd, load(d, cos + odd), load(d, sin + odd));
-      store_even_odd(d, x_even, x_odd, out + even);
-      store_even_odd(d, y_even, y_odd, out + pairs + even);
-    });
-    if (pairs % 2 != 0) in_order(One{}, pairs - 1);
-  } else {
-    for_lanes(0, pairs, in_order);
-  }
+#if ROPEKIT_VECTORS
+// Parting neighbours takes several shuffles. So they stay together, with (c, c) and (-s, s) for each pair,
+// and a single swap brings each channel its partner.
+void arrange_for_neighbours(const float* angles, float* arranged, int pairs) {
+  for_lanes(0, pairs, [&](auto d, int i) ROPEKIT_INLINE_LAMBDA {
+    const auto cos = load(d, angles + i), sin = load(d, angles + pairs + i);
+    store_even_odd(d, cos, cos, arranged + 2 * i);
+    store_even_odd(d, sin * splat(d, -1), sin, arranged + 2 * (pairs + i));
+  });
 }
 
-template <class T, bool kInterleaved>
-void rotate(const Spec& spec, const HeadRun& given) {
-  const HeadRun run = given;  // A copy that the stores cannot alias.
-  const int pairs = spec.pairs;
-  const int offset = spec.rotary_offset;
-  for (int head = 0; head < run.count; ++head) {
-    const float* cos = run.angles + head * run.angle_step;
-    rotate_slice<T, kInterleaved>(reinterpret_cast<const T*>(run.in + head * run.in_step) + offset,
-                                  reinterpret_cast<T*>(run.out + head * run.out_step) + offset, cos,
-                                  cos + pairs, pairs, run.in_ahead, run.out_ahead);
+template <class T>
+void rotate_neighbours(const Spec& spec, const HeadRun& run) {
+  const auto for_head = [angles = run.angles, step = run.angle_step, pairs = spec.pairs](
+                            auto d, int head, const T* in, T* out) ROPEKIT_INLINE_LAMBDA {
+    const float* cos = angles + head * step;
+    return [=, sin = cos + 2 * pairs](int64_t i) ROPEKIT_INLINE_LAMBDA {
+      const int64_t first = 2 * i, second = first + kLanesOf<decltype(d)>;
+      const auto a = load(d, in + first), b = load(d, in + second);
+      auto a_partner = b, b_partner = a;
+      if constexpr (kLanesOf < decltype(d) >> 1) {
+        a_partner = hn::Reverse2(d, a);
+        b_partner = hn::Reverse2(d, b);
+      }
+      store(d, mul_add(a_partner, load(d, sin + first), a * load(d, cos + first)), out + first);
+      store(d, mul_add(b_partner, load(d, sin + second), b * load(d, cos + second)), out + second);
+    };
+  };
+  walk_blocks<T, 1>(spec, run, for_head);
+}
+#endif
+
+template <class T>
+RotationLoops interleaved_loops() {
+#if ROPEKIT_VECTORS
+  if constexpr (!std::is_same_v<T, BF16>) {
+    return {write_angles, arrange_for_neighbours, rotate_neighbours<T>};
+  } else
+#endif
+  {
+    return {write_angles, nullptr, rotate<T, true>};
   }
 }
 
 RotationLoops pick_rotation_loops(DType dtype, bool interleaved) {
   return with_element_type(dtype, [interleaved]<class T>(T) {
-    if (interleaved) return RotationLoops{write_angles, nullptr, rotate<T, true>};
+    if (interleaved) return interleaved_loops<T>();
     return RotationLoops{write_angles, kEvenThenOdd<T, false> ? arrange_even_then_odd : nullptr,
                          rotate<T, false>};
   });

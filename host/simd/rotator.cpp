@@ -42,10 +42,16 @@ void Rotator::read_table(const TokenPosition& position, float* angles) const {
   }
 }
 
-const float* Rotator::arranged(const float* angles, float* spare) const {
-  if (loops_.arrange == nullptr) return angles;
-  loops_.arrange(angles, spare, spec_.pairs);
-  return spare;
+void Rotator::arrange(const float* angles, float* arranged) const {
+  if (loops_.arrange != nullptr) return loops_.arrange(angles, arranged, spec_.pairs);
+  std::memcpy(arranged, angles, 2 * spec_.pairs * sizeof(float));
+}
+
+void Rotator::write_arranged_angles(const TokenPosition& position, float* arranged) const {
+  if (loops_.arrange == nullptr) return write_angles(position, arranged);
+  alignas(64) float angles[ROPEKIT_MAX_ROTARY_DIM];
+  write_angles(position, angles);
+  loops_.arrange(angles, arranged, spec_.pairs);
 }
 
 HeadRun Rotator::heads_of_token(const Operand& operand, int64_t batch, int64_t seq,

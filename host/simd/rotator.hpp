@@ -12,8 +12,12 @@ class Rotator {
   // Writes a token's cosines and sines, from its position or the caller's table.
   void write_angles(const TokenPosition& position, float* angles) const;
 
-  // The same angles as `rotate` reads them: in `spare`, which may be `angles`, if they must move.
-  const float* arranged(const float* angles, float* spare) const;
+  // The same as `rotate` reads them, in at most `arranged_size` floats.
+  void arrange(const float* angles, float* arranged) const;
+  void write_arranged_angles(const TokenPosition& position, float* arranged) const;
+  [[nodiscard]] int arranged_size() const {
+    return (loops_.arrange != nullptr && spec_.interleaved ? 4 : 2) * spec_.pairs;
+  }
 
   [[nodiscard]] HeadRun heads_of_token(const Operand& operand, int64_t batch, int64_t seq,
                                        const float* angles) const;
