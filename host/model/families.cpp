@@ -136,6 +136,7 @@ constexpr Dialect kMimo{
     "sliding_attention": {"rope_theta": 1e4, "partial_rotary_factor": 0.334}})"};
 
 // Rotation is optional.
+constexpr Dialect kEsm{.rotates_if = {"position_embedding_type", R"("rotary")"}};
 constexpr Dialect kFalcon{.hidden_size_alias = "n_embed", .rotates_if = {"alibi", "false", true}};
 constexpr Dialect kGraniteHybrid{.rotates_if = {"position_embedding_type", R"("rope")"}};
 constexpr Dialect kOlmoHybrid{.quirks = kNullThetaIsOff};
@@ -152,6 +153,9 @@ constexpr Dialect kGlmAsr{.parameters = R"({"rope_theta": 1e4})"};
 constexpr Dialect kErnie{.quirks = kNullHeadDimIsShare};
 constexpr Dialect kJetMoe{.head_dim_alias = "kv_channels"};
 constexpr Dialect kNanochat{.quirks = kReversed};
+constexpr Dialect kNomic{
+    .theta_alias = "rotary_emb_base", .hidden_size_alias = "n_embd", .heads_alias = "n_head"};
+constexpr Dialect kRoFormer{.quirks = kIgnoresHeadDim, .theta_key = ""};
 
 constexpr ropekit_pairing kHalves = ROPEKIT_SPLIT_HALF;
 constexpr ropekit_pairing kPairs = ROPEKIT_INTERLEAVED;
@@ -195,6 +199,7 @@ constexpr Family kFamilies[] = {
     {"ernie4_5", kPairs, 5e5, 1024, 16, 128, 131072, &kErnie},
     {"ernie4_5_moe", kPairs, 5e5, 2560, 20, 0, 131072, &kLlama},
     {"ernie4_5_vl_moe_text", kPairs, 5e5, 2560, 20, 0, 131072, &kErnieVl},
+    {"esm", kHalves, 1e4, 768, 12, 0, 1026, &kEsm},
     {"eurobert", kHalves, 1e4, 768, 12, 0, 8192, &kLlama},
     {"evolla", kHalves, 5e5, 4096, 32, 0, 8192, &kLlama},
     {"exaone4", kHalves, 1e4, 4096, 32, 0, 2048, &kLlama},
@@ -269,7 +274,7 @@ constexpr Family kFamilies[] = {
     {"muse_glimmer_text", kHalves, 1e4, 6656, 32, 128, 131072, &kLlama},
     {"nanochat", kHalves, 1e4, 768, 6, 0, 2048, &kNanochat},
     {"nemotron", kHalves, 1e4, 6144, 48, 0, 4096, &kHalf},
-    {"nomic_bert", kHalves, 1e3, 768, 12, 0, 2048, &kLlama},
+    {"nomic_bert", kHalves, 1e3, 768, 12, 0, 2048, &kNomic},
     {"olmo", kHalves, 1e4, 4096, 32, 0, 2048, &kLlama},
     {"olmo2", kHalves, 1e4, 4096, 32, 0, 2048, &kLlama},
     {"olmo3", kHalves, 0, 4096, 32, 0, 2048, &kOlmo3},
@@ -300,6 +305,7 @@ constexpr Family kFamilies[] = {
     {"qwen3_vl_text", kHalves, 5e5, 4096, 32, 128, 128000, &kQwen3Vl},
     {"qwen4_exp_text", kHalves, 1e4, 2048, 16, 256, 32768, &kQwen4},
     {"recurrent_gemma", kHalves, 1e4, 2560, 10, 0, 0, &kHalf},
+    {"roformer", kPairs, 1e4, 768, 12, 0, 1536, &kRoFormer},
     {"seed_oss", kHalves, 1e4, 4096, 80, 128, 524288, &kErnie},
     {"smollm3", kHalves, 2e6, 2048, 16, 0, 32768, &kLlama},
     {"solar_open", kHalves, 1e6, 4096, 64, 128, 131072, &kSolar},
@@ -318,11 +324,14 @@ constexpr Family kFamilies[] = {
     {"zaya", kHalves, 0, 2048, 8, 128, 131072, &kZaya},
 };
 
-// Wrappers that take any text model, such as llava, need no row: their text_config names its own type.
+constexpr bool kOpen = true;
+
+// Wrappers such as llava need no row: their text_config names its own type. One that wraps its own name lays
+// that family's defaults over the inner config.
 constexpr Wrapper kWrappers[] = {
     {"aria", "aria_text"},
     {"colmodernvbert", "modernbert", "vlm_config"},
-    {"colqwen2", "qwen2_vl", "vlm_config"},
+    {"colqwen2", "qwen2_vl", "vlm_config", kOpen},
     {"cosmos3_edge", "cosmos3_edge_text"},
     {"deepseek_ocr2", "deepseek_ocr2_text"},
     {"dia", "dia_decoder", "decoder_config"},
@@ -330,7 +339,7 @@ constexpr Wrapper kWrappers[] = {
     {"emu3", "emu3_text_model"},
     {"ernie4_5_vl_moe", "ernie4_5_vl_moe_text"},
     {"exaone4_5_text", "exaone4"},
-    {"fuyu", "persimmon"},
+    {"fuyu", "persimmon", "text_config", kOpen},
     {"gemma3", "gemma3_text"},
     {"gemma3n", "gemma3n_text"},
     {"gemma4", "gemma4_text"},
@@ -339,7 +348,7 @@ constexpr Wrapper kWrappers[] = {
     {"glm4v_moe", "glm4v_moe_text"},
     {"glm_image", "glm_image_text"},
     {"glm_ocr", "glm_ocr_text"},
-    {"glmasr", "glmasr"},
+    {"glmasr", "glmasr", "text_config", kOpen},
     {"kimi_k2", "deepseek_v3"},
     {"llama4", "llama4_text"},
     {"minimax_m3_vl", "minimax_m3_vl_text"},
@@ -361,8 +370,8 @@ constexpr Wrapper kWrappers[] = {
     {"t5gemma", "t5_gemma_module", "decoder"},
     {"t5gemma2", "t5gemma2_decoder", "decoder"},
     {"t5gemma2_encoder", "t5gemma2_text"},
-    {"voxtral", "voxtral"},
-    {"voxtral_realtime", "voxtral_realtime"},
+    {"voxtral", "voxtral", "text_config", kOpen},
+    {"voxtral_realtime", "voxtral_realtime", "text_config", kOpen},
 };
 
 template <class Row>
@@ -383,9 +392,17 @@ const Family* find_family(std::string_view model_type) { return find_row<Family>
 
 const Wrapper* find_wrapper(std::string_view model_type) { return find_row<Wrapper>(kWrappers, model_type); }
 
+bool rotates_like_llama(std::string_view model_type) {
+  const Family* family = find_family(model_type);
+  return family != nullptr && family->pairing == kHalves && family->dialect == &kLlama;
+}
+
 const Family& literal_family() {
-  static constexpr Dialect kLiteral{
-      .quirks = kReadsAlpha | kReadsMscales, .partial = Partial::honoured, .rotary_dim_key = "rotary_dim"};
+  static constexpr Dialect kLiteral{.quirks = kReadsAlpha | kReadsMscales | kScalesAnyScheme,
+                                    .partial = Partial::honoured,
+                                    .rotary_dim_key = "rotary_dim",
+                                    .head_dim_alias = "kv_channels",
+                                    .rotates_if = {"alibi", "false", true}};
   static constexpr Family kUnknown{"", 0, 0, 0, 0, 0, 0, &kLiteral};
   return kUnknown;
 }

@@ -39,6 +39,7 @@ enum Quirk : uint16_t {
   kThetaByLayer = 1 << 9,        // layer_rope_theta is a per-layer list, where 0 is no rotation
   kFlatScalingIsBare = 1 << 10,  // flat settings bring no theta, partial factor or derived attention factor
   kIgnoresHeadDim = 1 << 11,     // the head is always hidden size over heads
+  kScalesAnyScheme = 1 << 12,    // attention_factor is read beyond YaRN and LongRoPE
 };
 
 // How the keys of files older than per-layer rope_parameters reach one layer type.
@@ -73,7 +74,8 @@ struct Dialect {
   std::string_view theta_key = "rope_theta";
   std::string_view theta_section{};  // a member that may hold the theta
   std::string_view partial_key = "partial_rotary_factor";
-  // Other names for hidden_size, num_attention_heads, head_dim and max_position_embeddings.
+  // Other names for rope_theta, hidden_size, num_attention_heads, head_dim and max_position_embeddings.
+  std::string_view theta_alias{};
   std::string_view hidden_size_alias{};
   std::string_view heads_alias{};
   std::string_view head_dim_alias{};
@@ -97,16 +99,20 @@ struct Family {
   const Dialect* dialect;
 };
 
-// A model that holds a text model of one fixed type, under `key` or else at its own level.
+// A model that holds a text model, under `key` or else at its own level.
 struct Wrapper {
   std::string_view model_type;
   std::string_view inner_type;
   std::string_view key = "text_config";
+  bool open = false;  // the inner config may name another type than `inner_type`
 };
 
 // Null for an unknown type.
 const Family* find_family(std::string_view model_type);
 const Wrapper* find_wrapper(std::string_view model_type);
+
+// Whether the family differs from Llama in its default numbers alone.
+bool rotates_like_llama(std::string_view model_type);
 
 // For an unknown model_type: no defaults, and every key means what it says.
 const Family& literal_family();

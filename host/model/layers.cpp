@@ -80,7 +80,8 @@ class LayerReader {
   }
 
   [[nodiscard]] Parameters whole_model() const {
-    const Json theta = config_[dialect_.theta_key] | config_[dialect_.theta_section]["rope_theta"];
+    const Json theta = config_[dialect_.theta_key] | config_[dialect_.theta_alias] |
+                       config_[dialect_.theta_section]["rope_theta"];
     const Json inner = flat_["rope_theta"];
     if (dialect_.has(kNullThetaIsOff) && (inner.is_null() || (!inner && theta.is_null()))) {
       refuse("rope_theta is null, so this model has no rotation");

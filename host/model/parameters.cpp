@@ -29,6 +29,10 @@ class SchemeReader {
   SchemeReader(const Parameters& parameters, const Dialect& dialect, int64_t seq_len)
       : parameters_(parameters), keys_(parameters.scheme) {
     scaling_.scheme = scheme_of(parameters, dialect);
+    if (scaling_.scheme == ROPEKIT_SCHEME_YARN || scaling_.scheme == ROPEKIT_SCHEME_LONGROPE ||
+        dialect.has(kScalesAnyScheme)) {
+      attention_factor_ = positive_or_unset(keys_["attention_factor"]);
+    }
     switch (scaling_.scheme) {
       case ROPEKIT_SCHEME_LINEAR: scaling_.factor = keys_["factor"].positive(); break;
       case ROPEKIT_SCHEME_DYNAMIC_NTK: read_dynamic(); break;
@@ -71,7 +75,6 @@ class SchemeReader {
     scaling_.mscale = number_or_unset(keys_["mscale"]);
     scaling_.mscale_all_dim = number_or_unset(keys_["mscale_all_dim"]);
     scaling_.no_truncate = keys_["truncate"].boolean_or(true) ? 0 : 1;
-    attention_factor_ = positive_or_unset(keys_["attention_factor"]);
   }
 
   void read_llama3() {
@@ -91,7 +94,6 @@ class SchemeReader {
     scaling_.long_factor_count = long_factor_.size();
     scaling_.factor = positive_or_unset(keys_["factor"]);
     if (scaling_.factor == 0 && parameters_.max_length) scaling_.factor = length_ratio();
-    attention_factor_ = positive_or_unset(keys_["attention_factor"]);
   }
 
   void read_proportional() {
@@ -140,7 +142,11 @@ ropekit_scheme scheme_of(const Parameters& parameters, const Dialect& dialect) {
     type.must_be("given, to say which scheme the factor belongs to");
   }
   const std::string name = type ? type.string() : "default";
-  if (name == "mrope") return ROPEKIT_SCHEME_DEFAULT;
+  if (name == "mrope") {
+    const Json sections = keys["mrope_section"];
+    if (!sections && dialect.axes == AxisLayout::none) sections.must_be("given, since the type is mrope");
+    return ROPEKIT_SCHEME_DEFAULT;
+  }
   if (name == "su" || (name == "yarn" && dialect.has(kYarnIsLongRope))) return ROPEKIT_SCHEME_LONGROPE;
   if (name == "dynamic" && dialect.has(kReadsAlpha) && number_or_unset(keys["alpha"]) != 0) {
     return ROPEKIT_SCHEME_NTK_ALPHA;

@@ -7,13 +7,16 @@
 namespace ropekit::detail {
 namespace {
 
-// A number such as rope_ratio surely changes the rotation, in a way that only the model's own code knows.
+// A number such as rope_ratio, or a list or object of them, surely changes the rotation, in a way that only
+// the model's own code knows.
 void check_every_key_is_understood(const Json& config) {
-  constexpr std::string_view kUnderstood[] = {"rope_theta", "partial_rotary_factor", "rotary_dim",
-                                              "qk_rope_head_dim", "no_rope_layer_interval"};
+  constexpr std::string_view kUnderstood[] = {
+      "rope_theta", "rope_parameters",  "rope_scaling",           "partial_rotary_factor",
+      "rotary_dim", "qk_rope_head_dim", "no_rope_layer_interval", "no_rope_layers"};
   for (const std::string& key : config.keys()) {
     const bool rotary = key.find("rope_") != std::string::npos || key.find("rotary_") != std::string::npos;
-    if (rotary && config[key].is_number() && std::ranges::count(kUnderstood, key) == 0) {
+    const bool numeric = config[key].is_number() || config[key].is_list() || config[key].is_object();
+    if (rotary && numeric && std::ranges::count(kUnderstood, key) == 0) {
       refuse(config[key].name(), " has no known meaning for this model_type; build the Rope from options");
     }
   }
@@ -33,6 +36,18 @@ ropekit_pairing pairing_of(const Json& config, const Family& family) {
   return split ? ROPEKIT_SPLIT_HALF : family.pairing;
 }
 
+std::string wrapped_type(const Wrapper& wrapper, const Json& inner) {
+  const Json named = inner["model_type"];
+  if (wrapper.open && named) {
+    if (wrapper.inner_type != wrapper.model_type) return named.string();
+    if (!rotates_like_llama(named.string())) {
+      named.must_be("a family that rotates as Llama does, to take " + std::string(wrapper.model_type) +
+                    "'s defaults; pass the text config alone");
+    }
+  }
+  return std::string(wrapper.inner_type);
+}
+
 }  // namespace
 
 TextModel find_text_model(Json config, ropekit_pairing pairing) {
@@ -44,7 +59,7 @@ TextModel find_text_model(Json config, ropekit_pairing pairing) {
     if (!inner && (wrapper == nullptr || wrapper->inner_type == type)) break;
     if (inner) config = inner;
     if (wrapper != nullptr) {
-      type = wrapper->inner_type;
+      type = wrapped_type(*wrapper, inner);
     } else if (config["model_type"] || find_family(type) == nullptr) {
       type = type_of(config);
     }

@@ -61,6 +61,17 @@ TEST(Config, TheTextConfigHidesEveryOtherLevel) {
   EXPECT_EQ(load("voxtral", R"("text_config": {"model_type": "llama"})"), split_half(128, 1e8));
 }
 
+TEST(Config, AWrapperThatTakesAnyModelFollowsTheInnerType) {
+  const char* cohere = R"("text_config": {"model_type": "cohere"})";
+  EXPECT_EQ(load("fuyu", cohere), load("cohere"));
+  EXPECT_EQ(load("fuyu", R"("text_config": {})"), load("persimmon"));
+  EXPECT_EQ(load("colqwen2", R"("vlm_config": {"model_type": "qwen3_vl"})"), load("qwen3_vl_text"));
+  EXPECT_EQ(load("voxtral_realtime", R"("text_config": {"model_type": "voxtral_realtime_text"})"),
+            split_half(128, 1e6));
+  expect_refused({{"voxtral", cohere, R"(text_config.model_type is "cohere")"},
+                  {"glmasr", cohere, R"(text_config.model_type is "cohere")"}});
+}
+
 TEST(Config, AWrongOrMissingValueIsNamedWithItsPath) {
   expect_refused({
       {"llama", R"("rope_theta": 0)", "rope_theta is 0"},
@@ -75,6 +86,7 @@ TEST(Config, AWrongOrMissingValueIsNamedWithItsPath) {
       {"llama", R"("rope_scaling": "linear")", R"(rope_scaling is "linear")"},
       {"llama", R"("rope_scaling": {"factor": 2})", "rope_scaling.rope_type is missing"},
       {"llama", R"("rope_scaling": {"type": "spiral"})", R"(rope_scaling.type is "spiral")"},
+      {"llama", R"("rope_scaling": {"type": "mrope"})", "rope_scaling.mrope_section is missing"},
       {"llama", R"("rope_scaling": {"type": "yarn"})", "rope_scaling.factor is missing"},
       {"llama", R"("rope_scaling": {"type": "llama3", "factor": 8})", "low_freq_factor is missing"},
       {"llama", R"("rope_scaling": {"type": "yarn", "factor": 2, "truncate": "no"})", "truncate"},
@@ -119,6 +131,14 @@ TEST(Parameters, FillTheOptionsThatAreUnset) {
                   .theta = 50,
                   .rotary_dim = 4,
                   .pair_axis = {0, 1}}));
+}
+
+TEST(Parameters, AnAttentionFactorCountsUnderEveryScheme) {
+  EXPECT_EQ(from_parameters(R"({"attention_factor": 1.5})").attention_factor(), 1.5);
+  EXPECT_EQ(from_parameters(R"({"type": "linear", "factor": 2, "attention_factor": 1.5})").attention_factor(),
+            1.5);
+  // A known family reads it only where its model does.
+  EXPECT_EQ(load("llama", R"("rope_scaling": {"attention_factor": 1.5})").attention_factor(), 1);
 }
 
 TEST(Parameters, MustAgreeWithTheOptionsThatAreSet) {

@@ -87,6 +87,7 @@ constexpr Defaults kDefaults[] = {
     {"qwen3_next", "", kHalves, 256, 64, 0, 1, 1.333522e-04},
     {"qwen3_omni_moe_talker_text", "", kHalves, 64, 64, 0, 3, 1.333522e-04},
     {"qwen4_exp_text", "", kHalves, 256, 256, 0, 3, 1.074608e-04},
+    {"roformer", "", kPairs, 64, 64, 0, 1, 1.333522e-04},
     {"seed_oss", "", kHalves, 128, 128, 0, 1, 1.154782e-04},
     {"solar_open", "", kHalves, 128, 128, 0, 1, 1.240938e-06},
     {"stablelm", "", kHalves, 80, 20, 0, 1, 2.511887e-04},
@@ -116,6 +117,9 @@ TEST(Family, OlderFamiliesHaveTheirOwnKeys) {
             Rope({.head_dim = 96, .pairing = kHalves, .theta = 500, .rotary_dim = 48}));
   EXPECT_EQ(load("dbrx", R"("d_model": 6144, "n_heads": 48, "attn_config": {"rope_theta": 500000})"),
             split_half(128, 5e5));
+  EXPECT_EQ(load("nomic_bert", R"("n_embd": 512, "n_head": 4, "rotary_emb_base": 10000)"),
+            split_half(128, 1e4));
+  EXPECT_EQ(load("nomic_bert", R"("rope_theta": 500, "rotary_emb_base": 10000)"), split_half(64, 500));
   EXPECT_EQ(load("jetmoe", R"("kv_channels": 64)").head_dim(), 64);
   EXPECT_EQ(load("minimax_m2", R"("rotary_dim": 64)").rotary_dim(), 64);
 }
@@ -194,7 +198,9 @@ TEST(Family, AModelWhoseRotationIsOffIsRefused) {
   EXPECT_EQ(load("falcon", R"("alibi": false)"), split_half(64, 1e4));
   EXPECT_EQ(load("zamba2", R"("use_mem_rope": true)"), split_half(160, 1e4));
   EXPECT_EQ(load("granitemoehybrid", R"("position_embedding_type": "rope")"), split_half(128, 1e4));
+  EXPECT_EQ(load("esm", R"("position_embedding_type": "rotary")"), split_half(64, 1e4));
   expect_refused({
+      {"esm", R"("position_embedding_type": "absolute")", R"(position_embedding_type is "absolute")"},
       {"falcon", R"("alibi": true)", "alibi is true"},
       {"zamba2", "", "use_mem_rope is missing"},
       {"granitemoehybrid", R"("position_embedding_type": "nope")", R"(position_embedding_type is "nope")"},
@@ -214,6 +220,17 @@ TEST(Family, AnUnknownTypeNeedsAPairingAndHasNoDefaults) {
                   {"novel", R"("rope_theta": 500)", "hidden_size is missing"},
                   {"novel", R"("head_dim": 64, "rope_theta": 500, "rope_ratio": 50)", "rope_ratio"}},
                  {.pairing = kPairs});
+}
+
+TEST(Family, AnUnknownTypePassesOverNoKeyThatChangesTheRotation) {
+  const std::string head = R"("hidden_size": 256, "num_attention_heads": 4, "rope_theta": 500, )";
+  const auto with = [&](const char* members) { return load("novel", head + members, {.pairing = kHalves}); };
+  EXPECT_EQ(with(R"("kv_channels": 128)"), split_half(128, 500));
+  EXPECT_EQ(with(R"("alibi": false, "no_rope_layers": [1, 0], "rope_scaling": {}, "rope_parameters": {})"),
+            split_half(64, 500));
+  EXPECT_TRUE(refused([&] { with(R"("alibi": true)"); }, "alibi is true"));
+  EXPECT_TRUE(refused([&] { with(R"("partial_rotary_factors": [0.5, 1])"); }, "partial_rotary_factors"));
+  EXPECT_TRUE(refused([&] { with(R"("rope_config": {"factor": 2})"); }, "rope_config"));
 }
 
 TEST(Family, TheCallersPairingReplacesTheFamilys) {
