@@ -1,0 +1,77 @@
+"""Compares ropekit with each installed peer. The status is 1 if a contender fails or gives a wrong result."""
+
+import argparse
+import re
+import sys
+from importlib.metadata import packages_distributions, version
+from itertools import product
+from pathlib import Path
+
+import torch
+
+from . import chart, contest, table
+from .roster import CONTENDERS
+from .workload import DTYPES, HEADS, Case
+
+_DEFAULT_DTYPES = {"cpu": ["f32", "f16"], "cuda": ["bf16"]}
+_DEFAULT_TOKENS = {"cpu": [128, 8192], "cuda": [1, 256, 2048, 8192, 32768]}
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m bench.compare", description=__doc__)
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--dtypes", nargs="+", choices=DTYPES)
+    parser.add_argument("--tokens", nargs="+", type=positive)
+    parser.add_argument("--head-dim", type=positive, default=128)
+    parser.add_argument("--turns", type=positive, default=15)
+    parser.add_argument(
+        "--out", type=Path, default=Path("build/compare"), help="the table's and chart's folder"
+    )
+    arguments = parser.parse_args()
+    if arguments.turns < 2 or arguments.head_dim % 2:
+        parser.error("--turns must be at least 2, and --head-dim even")
+    if arguments.device == "cuda" and not torch.cuda.is_available():
+        parser.error("--device is cuda, but torch sees no GPU")
+    return arguments
+
+
+def _hardware(device: str) -> str:
+    if device == "cuda":
+        return torch.cuda.get_device_name()
+    models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())  # Arm lists none.
+    return ", ".join([*models[:1], torch.backends.cpu.get_cpu_capability(), "one thread"])
+
+
+def main() -> int:
+    arguments = _arguments()
+    device = arguments.device
+    torch.set_num_threads(1)
+    dtypes = dict.fromkeys(arguments.dtypes or _DEFAULT_DTYPES[device])
+    tokens = sorted(set(arguments.tokens or _DEFAULT_TOKENS[device]))
+    cases = [
+        Case(device, pairing, dtype, count, arguments.head_dim)
+        for pairing in ("split_half", "interleaved")
+        for dtype, count in product(dtypes, tokens)
+    ]
+    results = contest.run(CONTENDERS, cases, arguments.turns)
+
+    title = f"{_hardware(device)}; {HEADS[0]} + {HEADS[1]} heads of {arguments.head_dim}"
+    distributions = packages_distributions()
+    libraries = dict.fromkeys(c.library for c in CONTENDERS if device in c.devices)
+    versions = (f"{name} {version(name)}" for library in libraries for name in distributions.get(library, ()))
+    report = f"{title}. {', '.join(versions)}.\n\n{table.markdown(results, CONTENDERS)}"
+    print(report, flush=True)
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    (arguments.out / f"peers-{device}.md").write_text(report)
+    chart.save(results, title, arguments.out / f"peers-{device}.png")
+    return 1 if results.failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,50 @@
+"""Who takes part, and in what."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pkgutil import resolve_name
+
+from .workload import DTYPES, Case, Prepared, Workload
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    library: str  # Its import name.
+    prepare: Callable[[Workload], Prepared]
+    in_place: bool
+    devices: tuple[str, ...] = ("cpu", "cuda")
+    pairings: tuple[str, ...] = ("split_half", "interleaved")
+    dtypes: tuple[str, ...] = tuple(DTYPES)
+
+    @property
+    def installed(self) -> bool:
+        return find_spec(self.library) is not None
+
+    def takes(self, case: Case) -> bool:
+        return case.device in self.devices and case.pairing in self.pairings and case.dtype in self.dtypes
+
+
+def _peer(name: str) -> Callable[[Workload], Prepared]:
+    return lambda work: resolve_name(f"{__package__}.peers.{name}")(work)
+
+
+_CPU, _GPU, _SPLIT, _HALVES = ("cpu",), ("cuda",), ("split_half",), ("f16", "bf16")
+_NO_BF16 = ("f32", "f16")
+
+ROPEKIT = Contender("ropekit", "ropekit", _peer("ours:rotate"), True)
+CONTENDERS = (
+    ROPEKIT,
+    Contender("ONNX Runtime", "onnxruntime", _peer("ort:separate"), False, _CPU, dtypes=_NO_BF16),
+    Contender("ONNX Runtime, aliased", "onnxruntime", _peer("ort:aliased"), True, _CPU, dtypes=_NO_BF16),
+    Contender("ggml", "ggml", _peer("ggml_cpu:rotate"), True, _CPU, dtypes=_NO_BF16),
+    Contender(
+        "PyTorch, complex", "torch", _peer("pytorch:multiply_complex"), True, pairings=("interleaved",)
+    ),
+    Contender("PyTorch, rotate-half", "torch", _peer("pytorch:rotate_half"), False, pairings=_SPLIT),
+    Contender("torch.compile", "torch", _peer("pytorch:compiled"), False, pairings=_SPLIT),
+    Contender("Liger", "liger_kernel", _peer("liger:rotate"), True, _GPU, _SPLIT),
+    Contender("FlashInfer, table", "flashinfer", _peer("flash:from_table"), True, _GPU, dtypes=_HALVES),
+    Contender("FlashInfer, no table", "flashinfer", _peer("flash:from_theta"), True, _GPU, dtypes=_HALVES),
+)

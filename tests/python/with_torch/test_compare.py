@@ -1,0 +1,52 @@
+from dataclasses import replace
+
+import pytest
+
+import ropekit
+from bench.compare import contest, table
+from bench.compare.roster import CONTENDERS, ROPEKIT, Contender
+from bench.compare.workload import THETA, Case, Prepared, Workload
+
+CASE = Case("cpu", "split_half", "f32", 16)
+
+
+def other_pairing(work: Workload) -> Prepared:
+    rope = ropekit.Rope(128, pairing="interleaved", theta=THETA)
+    return Prepared(lambda: rope.apply_(*work.inputs, work.positions), work.inputs)
+
+
+def forgets_k(work: Workload) -> Prepared:
+    rope = ropekit.Rope(128, pairing="split_half", theta=THETA)
+    return Prepared(lambda: rope.apply_(work.inputs[0], None, work.positions), work.inputs)
+
+
+def writes_nothing(work: Workload) -> Prepared:
+    return Prepared(lambda: None, work.spares)
+
+
+def named(name: str) -> Contender:
+    return next(contender for contender in CONTENDERS if contender.name == name)
+
+
+@pytest.mark.parametrize("prepare", [other_pairing, forgets_k, writes_nothing])
+def test_a_wrong_result_is_reported_and_not_timed(prepare):
+    # The honest one goes first, and leaves the right answer in the shared outputs.
+    contenders = [named("PyTorch, rotate-half"), replace(ROPEKIT, name="wrong", prepare=prepare)]
+    results = contest.run(contenders, [CASE], turns=2)
+    assert list(results.timings[CASE]) == ["ceiling", "PyTorch, rotate-half"]
+    assert "Failed, and not timed: wrong (split_half, f32, 16 tokens): WrongResultError" in table.markdown(
+        results, contenders
+    )
+
+
+def test_an_absent_library_is_listed_as_missing():
+    contenders = [ROPEKIT, replace(ROPEKIT, name="absent", library="no_such_library")]
+    results = contest.run(contenders, [CASE], turns=2)
+    assert results.failures == []
+    assert "Missing: absent." in table.markdown(results, contenders)
+
+
+def test_far_errors_tell_exact_angles_from_f32_ones():
+    results = contest.run([ROPEKIT, named("PyTorch, rotate-half")], [CASE], turns=2)
+    assert max(results.errors["ropekit", "f32"]) < 1e-6
+    assert results.errors["PyTorch, rotate-half", "f32"][-1] > 1e-2
