@@ -36,16 +36,6 @@ struct Dots {
 };
 
 #if ROPEKIT_VECTORS
-template <class D>
-HWY_INLINE auto add_blocks(D d, hn::Vec<D> v) {
-  if constexpr (hn::MaxLanes(d) > 4) {
-    const hn::Half<D> half;
-    return add_blocks(half, hn::LowerHalf(half, v) + hn::UpperHalf(half, v));
-  } else {
-    return v;
-  }
-}
-
 // The sum of each of four vectors, by a transpose that adds as it goes.
 HWY_INLINE void sum_each_of_four(const Floats<Full>* v, float* sums) {
   const Full d;
@@ -53,7 +43,7 @@ HWY_INLINE void sum_each_of_four(const Floats<Full>* v, float* sums) {
   const auto ab = hn::BitCast(d64, hn::InterleaveLower(d, v[0], v[1]) + hn::InterleaveUpper(d, v[0], v[1]));
   const auto cd = hn::BitCast(d64, hn::InterleaveLower(d, v[2], v[3]) + hn::InterleaveUpper(d, v[2], v[3]));
   const auto low = hn::BitCast(d, hn::InterleaveLower(d64, ab, cd));
-  store(Tag<4>(), add_blocks(d, low + hn::BitCast(d, hn::InterleaveUpper(d64, ab, cd))), sums);
+  store(Tag<4>(), fold_to_four(d, low + hn::BitCast(d, hn::InterleaveUpper(d64, ab, cd))), sums);
 }
 
 HWY_INLINE void blend(Floats<Full> low, Floats<Full> high, Floats<Full>& x, Floats<Full>& y) {

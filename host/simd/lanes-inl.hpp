@@ -51,14 +51,20 @@ template <class V>
 HWY_INLINE V neg_mul_add(V a, V b, V c) {
   return hn::NegMulAdd(a, b, c);
 }
+// Adds the upper half to the lower until at most four lanes are left.
 template <class D>
-HWY_INLINE float sum_of_lanes(D d, hn::Vec<D> v) {
+HWY_INLINE auto fold_to_four(D d, hn::Vec<D> v) {
   if constexpr (hn::MaxLanes(d) > 4) {
     const hn::Half<D> half;
-    return sum_of_lanes(half, hn::LowerHalf(half, v) + hn::UpperHalf(half, v));
+    return fold_to_four(half, hn::LowerHalf(half, v) + hn::UpperHalf(half, v));
   } else {
-    return hn::GetLane(hn::SumOfLanes(d, v));
+    return v;
   }
+}
+template <class D>
+HWY_INLINE float sum_of_lanes(D d, hn::Vec<D> v) {
+  const auto four = fold_to_four(d, v);
+  return hn::GetLane(hn::SumOfLanes(hn::DFromV<std::remove_const_t<decltype(four)>>(), four));
 }
 // Drops a NaN's payload.
 template <class D>
