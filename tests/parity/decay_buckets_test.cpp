@@ -43,14 +43,16 @@ TEST_P(Bucketing, RealKeysMatchTheOracleAtAnyBucketSize) {
 TEST_P(Bucketing, CarriesBucketsFromOneRoundToTheNext) {
   if (device().is_oracle()) GTEST_SKIP() << "the oracle has no rounds";
   constexpr int64_t kKeys = 550000, kSize = 500;
-  StagedDecay staged(device(),
-                     {.rope = one_pair(), .keys = Keys::real, .num_keys = 1, .scale = 0.5, .every_value = 1});
-  staged.options.num_keys = staged.options.k.shape[0] = kKeys;
-  staged.options.k.strides[0] = 0;
+  constexpr int64_t kBuckets = kKeys / kSize;
+  StagedDecay staged(device(), {.rope = one_pair(), .keys = Keys::real, .scale = 1, .q_heads = 2});
+  staged.options.num_keys = kKeys;
+  staged.options.q = staged.space.array_of(DType::f32, {1, 0, -1, 0}).view({2, 2});
+  staged.options.k = staged.space.array_of(DType::f32, {1, 0}).view({kKeys, 1, 2}, {0, 0, 1});
   const std::vector<double> means = staged.buckets(kSize).statistics[kMean];
-  ASSERT_EQ(means.size(), kKeys / kSize);
-  for (int64_t bucket = 0; bucket < kKeys / kSize; ++bucket) {
-    ASSERT_NEAR(means[bucket], mean_cosine(0.01, bucket * kSize, kSize), 2e-6) << bucket;
+  ASSERT_EQ(means.size(), 2 * kBuckets);
+  for (int64_t i = 0; i < 2 * kBuckets; ++i) {
+    ASSERT_NEAR(means[i], (i < kBuckets ? 1 : -1) * mean_cosine(0.01, i % kBuckets * kSize, kSize), 2e-6)
+        << i;
   }
 }
 
