@@ -11,7 +11,7 @@ constexpr int64_t kPairs = DecayShape::kHeadDim / 2;
 
 template <class Call>
 Trial once(Call call) {
-  return on_cpu(INT64_MAX, call);
+  return on_cpu(INT64_MAX, call);  // As if it moved too many bytes to need repeating.
 }
 
 // The oracle runs a few of the keys, and its time is scaled to all of them.
@@ -19,8 +19,10 @@ Rival oracle(DecayShape shape) {
   constexpr int64_t kSample = 256;
   const double scale = static_cast<double>(shape.keys) / kSample;
   shape.keys = kSample;
-  const Trial sample = once([work = DecayWorkload(shape, to_host, Reference{})] { work(Reference{}); });
-  return {"oracle", [=] { return scale * sample(); }};
+  const auto sample = [scale, work = DecayWorkload(shape, to_host, Reference{})] {
+    return scale * once([&work] { work(Reference{}); })();
+  };
+  return {"oracle", sample};
 }
 
 void add_fixed(const DecayShape& shape, int turns) {

@@ -3,7 +3,7 @@
 namespace ropekit::bench {
 
 std::string DecayShape::name() const {
-  const std::string size = "keys:" + std::to_string(keys) + "/bucket:" + std::to_string(bucket_size);
+  std::string size = "keys:" + std::to_string(keys) + "/bucket:" + std::to_string(bucket_size);
   if (q_heads == 0) return size;
   const char* form = rotated ? "cached" : pairing == Pairing::interleaved ? "interleaved" : "split_half";
   return size + "/q_heads:" + std::to_string(q_heads) + "/" + ropekit::name(dtype) + "/" + form;

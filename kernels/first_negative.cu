@@ -30,8 +30,9 @@ static __global__ void __launch_bounds__(kScoreThreads)
     if (known < static_cast<Nearest>(start)) return;
     scorer.score(start, {}, tile);
     for (int i = threadIdx.x; i < kFixedRound && start + i < p.problem.limit; i += kScoreThreads) {
-      if (tile(0, i) >= safe || !negative_at(p.spec, p.problem.content, start + i)) continue;
-      atomicMin(nearest, static_cast<Nearest>(start + i));
+      const int64_t distance = start + i;
+      if (tile(0, i) >= safe || !negative_at(p.spec, p.problem.content, distance)) continue;
+      atomicMin(nearest, static_cast<Nearest>(distance));
       break;
     }
   }

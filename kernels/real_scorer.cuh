@@ -2,6 +2,8 @@
 // streams a few keys through registers, turns them by their distance, and dots them with a bundle of heads.
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/score_tile.cuh"
 #include "ropekit/detail/channels.hpp"
 
@@ -51,7 +53,7 @@ class RealScorer {
   static constexpr int kChannelsPerSum = 32 * kTeamLanes;  // A longer f32 sum could outgrow the error bound.
   using Sums = float[kSums];                               // [head][key]
   // A load is widened a part at a time, or the keys would not fit in registers.
-  static constexpr int kPart = kWidth < 4 ? kWidth : 4;
+  static constexpr int kPart = std::min(kWidth, 4);
   using Loads = Vector<T, kWidth>[kTeamKeys];
   using Values = float[kTeamKeys][kPart];
 
