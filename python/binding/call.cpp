@@ -65,6 +65,7 @@ Backend Call::backend() {
   const auto name = scalar<std::string>();
   const bool dependent_launch = scalar<bool>();
   const Tensor fault = written("fault");
+  // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): Tensor() does zero its base.
   if (fault.rank != 0 && fault.dtype != ROPEKIT_I32) {
     fail(Status::invalid_dtype, "fault has dtype ", ropekit_dtype_name(fault.dtype), ", but must be i32");
   }
