@@ -9,8 +9,9 @@ struct ScoresParams {
   ScorePlan plan;
 };
 
+// With all the resident blocks, 16-bit keys would spill on sm_90.
 template <class Scorer>
-static __global__ void __launch_bounds__(kScoreThreads, kBoundBlocks)
+static __global__ void __launch_bounds__(kScoreThreads, kResidentScoreBlocks - 1)
     scores_kernel(const __grid_constant__ ScoresParams p) {
   const KeyLine& line = p.problem.line;
   const BlockWork& work = find_work(p.plan);
