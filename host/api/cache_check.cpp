@@ -1,5 +1,7 @@
 #include "host/api/cache_check.hpp"
 
+#include <cmath>
+
 #include "host/api/index_check.hpp"
 #include "host/api/refusal.hpp"
 
@@ -63,6 +65,16 @@ CheckedCache::CheckedCache(const ropekit_rotate_and_cache_args& args, const Acti
   write.v_in = v.view;
   write.v_heads = v.heads;
   write.v_dim = static_cast<int32_t>(v_rows.shape(3));
+}
+
+void CheckedCache::check_scale_values() const {
+  for (const auto& [scale, store] : {std::pair(&k_scale, &write.k), std::pair(&v_scale, &write.v)}) {
+    for (int64_t i = 0; !scale->empty() && i < (scale->rank() == 0 ? 1 : scale->shape(0)); ++i) {
+      const float value = store->scale_of(i);
+      if (!(value > 0 && std::isfinite(value)))
+        refuse(scale->name(), "[", i, "] is ", value, ", but must be finite and positive");
+    }
+  }
 }
 
 }  // namespace ropekit::detail

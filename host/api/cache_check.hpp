@@ -9,6 +9,9 @@ namespace ropekit::detail {
 struct CheckedCache {
   CheckedCache(const ropekit_rotate_and_cache_args& args, const Activation& k, const Spec& spec);
 
+  // The scales must be in host memory.
+  void check_scale_values() const;
+
   Argument k_rows;
   Argument v_rows;
   Argument k_scale;

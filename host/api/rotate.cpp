@@ -90,6 +90,7 @@ void rotate_and_cache(const ropekit_rope& rope, const ropekit_rotate_and_cache_a
   const CheckedCache cache(args, in.k, rope.spec);
   in.require_disjoint({&in.q, &in.k, &cache.k_rows, &cache.v_rows, &in.fault}, &cache.v, &cache.slots,
                       &cache.k_scale, &cache.v_scale);
+  if (target.on_cpu()) cache.check_scale_values();
   in.problem.operation = Operation::rotate_and_cache;
   in.problem.paging = cache.paging;
   in.problem.cache = cache.write;

@@ -1,19 +1,11 @@
 #include "tests/support/device.hpp"
 
-#include <cstdlib>
 #include <cstring>
 #include <exception>
 
 #include "host/reference/number.hpp"
 
 namespace ropekit::test {
-
-void skip_without_gpu() {
-  if (cuda_device_count() > 0) return;
-  const char* required = std::getenv("ROPEKIT_REQUIRE_GPU");
-  if (required != nullptr && std::string(required) == "1") FAIL() << "no GPU, and ROPEKIT_REQUIRE_GPU is 1";
-  GTEST_SKIP() << "no GPU";
-}
 
 Array::Array(const Device& device, DType dtype, int64_t size)
     : dtype_(dtype),

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "ropekit/ropekit.hpp"
+#include "tests/support/gpu_skip.hpp"
 
 namespace ropekit::test {
 
@@ -37,9 +38,6 @@ std::vector<Device> devices();
 
 inline Device oracle() { return {"oracle", Reference{}}; }
 inline Device portable() { return {"portable", Host{.simd = Simd::portable}}; }
-
-// Call this from SetUp. ROPEKIT_REQUIRE_GPU=1 turns the skip into a failure.
-void skip_without_gpu();
 
 // The fixture of a parity suite. ROPEKIT_ON_EVERY_DEVICE(Name) declares one.
 class OnDevice : public ::testing::TestWithParam<Device> {

@@ -1,0 +1,79 @@
+// What a caller sees around a launch. This runs on the emulator too; on a GPU it is built with
+// --use_fast_math.
+#include <cuda_runtime.h>
+
+#include "ropekit/device.cuh"
+#include "tests/gpu/gpu_fixture.hpp"
+#include "tests/support/refusal.hpp"
+
+namespace ropekit::test {
+namespace {
+
+using Caller = GpuFixture;
+
+__global__ void callers_kernel(const __grid_constant__ DeviceRope rope, float* head, int64_t position,
+                               bool inverse) {
+  const auto pair = static_cast<int>(threadIdx.x);
+  const Angle angle = rope.angle(pair, position);
+  DeviceRope::rotate(head[rope.x_channel(pair)], head[rope.y_channel(pair)],
+                     inverse ? DeviceRope::inverse(angle) : angle);
+}
+
+TEST_F(Caller, ItsOwnKernelGetsOurBitsFromDeviceCuh) {
+  for (const Pairing pairing : {Pairing::interleaved, Pairing::split_half}) {
+    for (const float value : {0.3F, 1e-40F}) {
+      const bool inverse = pairing == Pairing::interleaved;
+      const Rope rope({kHeadDim, pairing, 1e4, 96, 8, {}, 1.2});
+      std::vector<float> expected(kHeadDim, value);
+      float* head = upload(expected);
+      RotateArgs args{head_at(expected.data()), {}, 2'000'000'000};
+      args.inverse = inverse;
+      rotate(rope, args, Host{});
+      const cudaLaunchConfig_t config{1, 48, 0, nullptr, nullptr, 0};
+      ASSERT_EQ(
+          cudaLaunchKernelEx(&config, callers_kernel, DeviceRope(rope), head, args.positions.start, inverse),
+          cudaSuccess);
+      EXPECT_EQ(download(head), expected);
+    }
+  }
+}
+
+TEST_F(Caller, TheCurrentDeviceIsLeftAsItWas) {
+  const int devices = cuda_device_count();
+  EXPECT_TRUE(refused(
+      [&] {
+        rotate(rope_, {head_at(upload(ones()))}, Cuda{nullptr, devices});
+      },
+      "but the GPUs are 0 to"));
+  if (devices < 2) GTEST_SKIP() << "one GPU";
+  cudaSetDevice(1);
+  float* head = upload(ones());
+  cudaSetDevice(0);
+  rotate(rope_, {head_at(head), {}, 7}, Cuda{nullptr, 1});
+  int current = -1;
+  cudaGetDevice(&current);
+  EXPECT_EQ(current, 0);
+  cudaSetDevice(1);
+  EXPECT_EQ(download(head), on_host({7}));
+  cudaSetDevice(0);
+}
+
+TEST_F(Caller, AChainOfDependentLaunchesKeepsItsOrder) {
+  float* head = upload(ones());
+  std::vector<int64_t> positions;
+  while (positions.size() < 200) {
+    positions.push_back(static_cast<int64_t>(positions.size()));
+    rotate(rope_, {head_at(head), {}, positions.back()}, Cuda{nullptr, {}, nullptr, true});
+  }
+  EXPECT_EQ(download(head), on_host(positions));
+}
+
+TEST_F(Caller, ABadIndexIsSkippedWithoutAFaultWord) {
+  RotateArgs args{head_at(upload(ones())), {}, 1};
+  args.table = head_at(upload(ones()));
+  rotate(rope_, args, Cuda{});
+  EXPECT_EQ(download(static_cast<float*>(args.q.data)), ones());
+}
+
+}  // namespace
+}  // namespace ropekit::test

@@ -1,0 +1,11 @@
+set(consume ${CMAKE_CURRENT_SOURCE_DIR}/consume.sh)
+set(same_tools -G ${CMAKE_GENERATOR} -DCMAKE_C_COMPILER=${CMAKE_C_COMPILER} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER})
+add_test(NAME Package.IsFoundOnceInstalled COMMAND ${consume} installed ${PROJECT_BINARY_DIR} ${same_tools})
+# The same flags as here, so that a compiler cache has every object already.
+add_test(NAME Package.WorksAsASubdirectoryWithoutCuda
+         COMMAND ${consume} subdirectory ${PROJECT_SOURCE_DIR} ${same_tools} -DCMAKE_BUILD_TYPE=${CMAKE_BUILD_TYPE}
+                 -DROPEKIT_WERROR=${ROPEKIT_WERROR})
+
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+add_test(NAME Package.KeepsItsSymbolsAndLayouts
+         COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/abi.py $<TARGET_FILE:ropekit> ${CMAKE_C_COMPILER})

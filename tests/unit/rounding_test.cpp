@@ -1,0 +1,52 @@
+// Our conversions, and the oracle's, against NVIDIA's headers.
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+#include <gtest/gtest.h>
+
+#include "host/reference/number.hpp"
+#include "host/simd/element.hpp"
+
+namespace ropekit::detail {
+namespace {
+
+// Every f16 and bf16 value, the ties between neighbours, and the floats next to all of those.
+std::vector<float> rounding_probes() {
+  std::vector<float> values;
+  for (uint32_t bits = 0; bits < 65536; ++bits) {
+    const auto half = bit_cast<uint32_t>(__half2float(__half_raw{static_cast<uint16_t>(bits)}));
+    for (const uint32_t centre : {half, half + 0x1000, bits << 16, bits << 16 | 0x8000}) {
+      for (const uint32_t near : {centre - 1, centre, centre + 1}) {
+        if (!std::isnan(bit_cast<float>(near))) values.push_back(bit_cast<float>(near));
+      }
+    }
+  }
+  values.push_back(NAN);
+  return values;
+}
+
+template <class Ours, class Theirs>
+void expect_same_rounding(DType dtype) {
+  using Bits = decltype(Ours::bits);
+  for (const float value : rounding_probes()) {
+    const Theirs theirs(value);
+    Bits oracle = 0;
+    reference::store(&oracle, dtype, 0, value);
+    const Ours ours = Ours::from(value);
+    const auto oracle_value = static_cast<float>(reference::load(&oracle, dtype));
+    if (std::isnan(value)) {
+      ASSERT_TRUE(std::isnan(ours.widen()) && std::isnan(oracle_value));
+    } else {
+      ASSERT_TRUE(ours.bits == bit_cast<Bits>(theirs) && oracle == ours.bits) << value;
+      ASSERT_TRUE(ours.widen() == static_cast<float>(theirs) && oracle_value == ours.widen()) << value;
+    }
+  }
+}
+
+TEST(Rounding, F16IsNvidias) { expect_same_rounding<F16, __half>(DType::f16); }
+TEST(Rounding, Bf16IsNvidias) { expect_same_rounding<simd::BF16, __nv_bfloat16>(DType::bf16); }
+TEST(Rounding, E4m3IsNvidiasSaturatingOne) { expect_same_rounding<E4M3, __nv_fp8_e4m3>(DType::f8_e4m3); }
+TEST(Rounding, E5m2IsNvidiasSaturatingOne) { expect_same_rounding<E5M2, __nv_fp8_e5m2>(DType::f8_e5m2); }
+
+}  // namespace
+}  // namespace ropekit::detail
