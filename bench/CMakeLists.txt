@@ -15,11 +15,14 @@ add_executable(cpu_bench cpu_bench.cpp core_ceilings.cpp decay_cpu_bench.cpp)
 target_include_directories(cpu_bench SYSTEM PRIVATE ${ROPEKIT_HIGHWAY_INCLUDE_DIR})
 target_link_libraries(cpu_bench PRIVATE bench_support benchmark::benchmark_main)
 
+add_executable(shift_drift shift_drift.cpp)
+target_link_libraries(shift_drift PRIVATE bench_support)
+
 add_executable(config_bench config_bench.cpp)
 target_link_libraries(config_bench PRIVATE ropekit_static benchmark::benchmark_main)
 
 if(ROPEKIT_WITH_CUDA)
-  add_executable(gpu_bench decay_gpu_bench.cu gpu_bench.cpp gpu_main.cpp)
+  add_executable(gpu_bench decay_gpu_bench.cu gpu_bench.cpp gpu_separate.cu gpu_main.cpp)
   target_link_libraries(gpu_bench PRIVATE bench_support ropekit_thrust benchmark::benchmark)
   add_executable(gpu_sweep gpu_sweep.cpp)
   target_link_libraries(gpu_sweep PRIVATE bench_support)

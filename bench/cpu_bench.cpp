@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "bench/contest.hpp"
-#include "bench/separate_passes.hpp"
+#include "bench/workload.hpp"
 
 namespace ropekit::bench {
 namespace {
@@ -64,29 +64,45 @@ void add_variants(const Shape& shape) {
       1);
 }
 
+char* byte_at(const Tensor& tensor, int64_t offset) { return static_cast<char*>(tensor.data) + offset; }
+
+void copy_to_cache(const Workload& work, int64_t token, int64_t row) {
+  const int64_t slot = static_cast<const int64_t*>(work.slots.data)[token];
+  std::memcpy(byte_at(work.cache.k, slot * row), byte_at(work.k, token * row), row);
+  std::memcpy(byte_at(work.cache.v, slot * row), byte_at(work.v, token * row), row);
+}
+
 // The floor moves the same bytes and does nothing else: a pass over Q and K, and a copy of K and V by slot.
 Trial memory_floor(const Shape& shape, const Workload& work) {
   const int64_t q_row = shape.bytes_of(shape.q_heads) / shape.tokens,
                 row = shape.bytes_of(shape.k_heads) / shape.tokens;
   return on_cpu(work.qk_bytes(), [=, &work] {
-    const auto at = [](const Tensor& tensor, int64_t offset) {
-      return static_cast<char*>(tensor.data) + offset;
-    };
     for (int64_t t = 0; t < shape.tokens; ++t) {
-      const int64_t slot = static_cast<const int64_t*>(work.slots.data)[t];
-      in_place_pass(at(work.q, t * q_row), 1, q_row, q_row);
-      in_place_pass(at(work.k, t * row), 1, row, row);
-      std::memcpy(at(work.cache.k, slot * row), at(work.k, t * row), row);
-      std::memcpy(at(work.cache.v, slot * row), at(work.v, t * row), row);
+      in_place_pass(byte_at(work.q, t * q_row), 1, q_row, q_row);
+      in_place_pass(byte_at(work.k, t * row), 1, row, row);
+      copy_to_cache(work, t, row);
     }
+  });
+}
+
+// The fused step as three passes. ropekit has no norm or FP8 store alone, so those passes also turn by zero.
+Trial separate_passes(const Shape& shape, const Workload& work) {
+  const Rope still({shape.head_dim, shape.pairing, 0, 0, 0, std::vector(shape.head_dim / 2, 0.0)});
+  const int64_t row = shape.bytes_of(shape.k_heads) / shape.tokens;
+  return on_cpu(work.qk_bytes(), [=, &work, rope = shape.rope()] {
+    rotate(still, {.q = work.q, .k = work.k, .q_norm = RmsNorm{work.weight}, .k_norm = RmsNorm{work.weight}},
+           Host{});
+    rotate(rope, work.rotation(), Host{});
+    if (work.cache.k.dtype != work.k.dtype)
+      return rotate_and_cache(still, {{}, work.k, work.v, 0, work.cache, work.slots}, Host{});
+    for (int64_t t = 0; t < shape.tokens; ++t) copy_to_cache(work, t, row);
   });
 }
 
 void add_fused(const Shape& shape, DType cache_dtype) {
   add(std::string("fused/cache:") + name(cache_dtype), shape, [=](benchmark::State& state, Workload& work) {
     work.add_cache(cache_dtype);
-    std::vector<Rival> rivals{
-        {"separate", on_cpu(work.qk_bytes(), [passes = SeparatePasses(shape, work)] { passes(Host{}); })}};
+    std::vector<Rival> rivals{{"separate", separate_passes(shape, work)}};
     if (cache_dtype == shape.dtype) rivals.push_back({"floor", memory_floor(shape, work)});
     const auto call = [rope = shape.rope(), args = work.fused()] { rotate_and_cache(rope, args, Host{}); };
     contest(state, work.fused_traffic(), on_cpu(work.qk_bytes(), call), rivals);

@@ -1,7 +1,6 @@
 // The rotation and the fused step on a GPU. docs/performance.md explains the columns.
 #include "bench/contest.hpp"
 #include "bench/gpu_timing.hpp"
-#include "bench/separate_passes.hpp"
 
 namespace ropekit::bench {
 namespace {
@@ -42,8 +41,7 @@ void add_fused(const Shape& shape, DType cache_dtype) {
                 Workload work(shape, to_gpu);
                 work.add_cache(cache_dtype);
                 std::vector<Rival> rivals = ceilings(shape, work.fused_traffic());
-                rivals.push_back({"separate", timed(shape, [passes = SeparatePasses(shape, work)](
-                                                               void* stream) { passes(Cuda{stream}); })});
+                rivals.push_back({"separate", timed(shape, separate_launches(shape, work))});
                 const auto call = [rope = shape.rope(), args = work.fused()](void* stream) {
                   rotate_and_cache(rope, args, Cuda{stream});
                 };
@@ -52,10 +50,10 @@ void add_fused(const Shape& shape, DType cache_dtype) {
 }
 
 const bool registered = [] {
-  for (const Shape& shape : rotation_shapes()) add_rotation(shape);
   for (const Shape& shape : fused_shapes()) {
     for (const DType cache_dtype : {shape.dtype, DType::f8_e4m3}) add_fused(shape, cache_dtype);
   }
+  for (const Shape& shape : rotation_shapes()) add_rotation(shape);
   return true;
 }();
 

@@ -92,6 +92,7 @@ void sweep() {
         const auto best = std::min_element(times.begin(), times.end());
         std::printf("%s %s: default %.2f us, best %.2f us with {%s}\n", fused ? "fused" : "rotate",
                     shape.name().c_str(), usual * 1e6, *best * 1e6, text(all[best - times.begin()]).c_str());
+        std::fflush(stdout);
         ++cases;
       }
     }

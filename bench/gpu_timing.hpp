@@ -27,4 +27,7 @@ Launches read_of(int64_t bytes);
 
 void launch_empty_kernel(void* stream);
 
+// The fused step as three launches: a plain norm kernel, our rotation, and a plain scatter.
+Launches separate_launches(const Shape& shape, const Workload& work);
+
 }  // namespace ropekit::bench

@@ -64,12 +64,15 @@ std::vector<char> random_values(DType dtype, int64_t count) {
                             : dtype == DType::f16 ? std::pair(0x8FFF8FFFU, 0x34003400U)
                                                   : std::pair(0x81FF81FFU, 0x3E803E80U);
   std::vector<char> bytes(count * size_of(dtype));
-  uint64_t state = 1;
-  for (size_t at = 0; at + 4 <= bytes.size(); at += 4) {
-    state = state * 6364136223846793005U + 1442695040888963407U;
-    const uint32_t word = (static_cast<uint32_t>(state >> 32) & mask) + base;
+  // Making values would take longer than timing them, so a stretch that is no multiple of a head repeats.
+  const size_t period = std::min<size_t>(bytes.size(), 4 * 262147);
+  std::mt19937 random(1);
+  for (size_t at = 0; at + 4 <= period; at += 4) {
+    const uint32_t word = (random() & mask) + base;
     std::memcpy(&bytes[at], &word, 4);
   }
+  for (size_t at = period; at < bytes.size(); at += period)
+    std::memcpy(&bytes[at], bytes.data(), std::min(period, bytes.size() - at));
   return bytes;
 }
 

@@ -20,7 +20,7 @@ static __global__ void __launch_bounds__(kMaxBlockThreads, 2)
   typename MyUnit::template Packed<T> held[kMaxGroupHeads];
   unit.load_group(in, group.heads, held);
   unit.load_steps();
-  const KeyRows<T, kFp8, kWidth> rows(p, group);
+  const PendingSlot slot = slot_of(p, group);
 
   // Idle threads carry on with no heads, since all must reach the norm's barrier.
   TokenPosition position;
@@ -31,26 +31,33 @@ static __global__ void __launch_bounds__(kMaxBlockThreads, 2)
   PerHead scale{};
   float gains[MyUnit::kValues];
   if (p.problem.normalizes()) {
+    const PerHead squares = squares_of<T>(unit, held, in, order == NormOrder::none ? 0 : heads, order);
     if (order != NormOrder::none && rotated_heads != 0) {
       load_gains<T, kWidth>(operand.norm, unit.channel(0), gains);
       load_gains<T, kWidth>(operand.norm, unit.channel(1), gains + kWidth);
     }
-    scale = inverse_rms(squares_of<T>(unit, held, in, order == NormOrder::none ? 0 : heads, order),
-                        operand.norm.eps, p.spec.head_dim);
+    scale = inverse_rms(squares, operand.norm.eps, p.spec.head_dim);
   }
 
+  const CacheStore& cache = p.problem.cache.k;
+  char* const row = place_of(p, cache, slot, group.first_head);
+  const auto cached = [&](int h) {
+    return CachedHead<T, kFp8, kWidth>(p, cache, row != nullptr ? row + h * cache.rows.head_stride : row,
+                                       group.first_head + h);
+  };
   drain(held, rotated_heads, [&](int h, const auto& packed) {
+    const auto stored = cached(h);
     float values[MyUnit::kValues];
     packed.widen_to(values);
     if (order == NormOrder::before_rotation) apply_norm<MyUnit::kValues>(values, gains, scale[h]);
     unit.rotate(values);
     if (order == NormOrder::after_rotation) apply_norm<MyUnit::kValues>(values, gains, scale[h]);
     unit.template store<T>(values, out[h]);
-    rows.store(h, unit.channel(0), values);
-    rows.store(h, unit.channel(1), values + kWidth);
+    stored.store(unit.channel(0), values);
+    stored.store(unit.channel(1), values + kWidth);
   });
 
-  if (order == NormOrder::none && operand.in_place() && !rows.exist()) return;
+  if (order == NormOrder::none && operand.in_place() && row == nullptr) return;
   unit.template for_each_passing<T>(in, heads, [&](int h, int channel, Vector<T, kWidth> vector) {
     float values[kWidth];
     vector.widen_to(values);
@@ -60,7 +67,7 @@ static __global__ void __launch_bounds__(kMaxBlockThreads, 2)
       vector = Vector<T, kWidth>::from(values);
     }
     vector.store(out[h], channel);
-    rows.store(h, channel, values);
+    cached(h).store(channel, values);
   });
 }
 

@@ -1,5 +1,9 @@
 include(GoogleTest)
 
+# A folder of tests compiles as one file, since the headers take longer than the tests.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 add_subdirectory(decay)
 add_subdirectory(model)
 

@@ -1,6 +1,6 @@
 #include "host/api/cache_check.hpp"
 
-#include <cmath>
+#include <utility>
 
 #include "host/api/index_check.hpp"
 #include "host/api/refusal.hpp"
@@ -71,8 +71,8 @@ void CheckedCache::check_scale_values() const {
   for (const auto& [scale, store] : {std::pair(&k_scale, &write.k), std::pair(&v_scale, &write.v)}) {
     for (int64_t i = 0; !scale->empty() && i < (scale->rank() == 0 ? 1 : scale->shape(0)); ++i) {
       const float value = store->scale_of(i);
-      if (!(value > 0 && std::isfinite(value)))
-        refuse(scale->name(), "[", i, "] is ", value, ", but must be finite and positive");
+      if (!(value >= 1e-18F && value <= 1e18F))
+        refuse(scale->name(), "[", i, "] is ", value, ", but must be from 1e-18 to 1e18");
     }
   }
 }

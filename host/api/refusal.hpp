@@ -44,7 +44,9 @@ const Struct& sized_struct(const Struct* given, const char* name) {
   if (size < sizeof(Struct) || size > kLargest) {
     refuse(name, ".struct_size is ", size, "; set it to the struct's sizeof, ", sizeof(Struct));
   }
-  for (size_t byte = sizeof(Struct); byte < size; ++byte) {
+  size_t known = sizeof(Struct);
+  if constexpr (requires { given->reserved; }) known = offsetof(Struct, reserved);
+  for (size_t byte = known; byte < size; ++byte) {
     if (reinterpret_cast<const char*>(given)[byte] != 0) {
       refuse(name, " sets a field that ropekit " ROPEKIT_VERSION " does not have; upgrade the library");
     }

@@ -81,6 +81,7 @@ void rotate(const ropekit_rope& rope, const ropekit_rotate_args& args, const Tar
                       q_moves ? &in.q : nullptr, k_moves ? &in.k : nullptr);
   in.problem.operation = Operation::rotate;
   in.problem.inverse = args.inverse != 0;
+  if (in.problem.inverse && in.problem.normalizes()) refuse("inverse cannot be combined with a norm");
   run(rope, in.problem, target);
 }
 

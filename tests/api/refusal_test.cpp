@@ -130,6 +130,7 @@ TEST_F(Refusal, Norms) {
   EXPECT_REFUSED(rotate, normed, a.k_norm->gain = {}, "k_norm.gain is 0");
   EXPECT_REFUSED(rotate, normed, a.k_norm->eps = -1, "k_norm.eps is -1");
   EXPECT_REFUSED(rotate, normed, a.k_norm->eps = NAN, "k_norm.eps is nan");
+  EXPECT_REFUSED(rotate, normed, a.inverse = true, "inverse cannot be combined with a norm");
   EXPECT_REFUSED(rotate, normed, a.k = {}, "k_norm is given without k");
 }
 
@@ -153,8 +154,8 @@ TEST_F(Refusal, Caches) {
   EXPECT_REFUSED(rotate_and_cache, fp8_step(), a.cache.k_scale.shape[0] = 3, "one for each of 2 heads");
 }
 
-TEST_F(Refusal, AScaleThatIsNotPositiveAndFiniteOnTheHost) {
-  for (const float scale : {0.0F, -1.0F, INFINITY, NAN}) {
+TEST_F(Refusal, AScaleOutOfRangeOnTheHost) {
+  for (const float scale : {0.0F, 1e-30F, -1.0F, INFINITY, NAN}) {
     memory_[501] = scale;
     EXPECT_TRUE(refused([&] { rotate_and_cache(rope_, fp8_step(), Host{}); }, "k_scale[1] is"));
     EXPECT_EQ(memory_[0], 0.5F);
@@ -205,6 +206,9 @@ TEST_F(Refusal, TheCApiChecksItsPointersAndSizes) {
   EXPECT_EQ(outcome(nullptr, &grown.args), "rope is null");
   EXPECT_EQ(outcome(rope_.get(), nullptr), "args is null");
   EXPECT_EQ(ropekit_rotate(rope_.get(), &grown.args, nullptr, nullptr), ROPEKIT_INVALID_ARGUMENT);
+  grown.args.reserved = 1;
+  EXPECT_NE(outcome(rope_.get(), &grown.args).find("upgrade the library"), std::string::npos);
+  grown.args.reserved = 0;
   grown.later_field = 1;
   EXPECT_NE(outcome(rope_.get(), &grown.args).find("upgrade the library"), std::string::npos);
   grown.later_field = backend.kind = 0;

@@ -1,3 +1,4 @@
+set(CMAKE_UNITY_BUILD OFF)
 find_package(Boost 1.70 REQUIRED COMPONENTS context)
 
 # Whatever links this sees the emulator's cuda_runtime.h, and NVIDIA's other headers.

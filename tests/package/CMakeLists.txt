@@ -9,3 +9,12 @@ add_test(NAME Package.WorksAsASubdirectoryWithoutCuda
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 add_test(NAME Package.KeepsItsSymbolsAndLayouts
          COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/abi.py $<TARGET_FILE:ropekit> ${CMAKE_C_COMPILER})
+
+if(ROPEKIT_WITH_CUDA)
+  add_test(NAME Package.KeepsItsDefaultArchitecturesWhenConfiguredAgain
+           COMMAND bash -c [[rm -rf again && cmake -B again "$@" >/dev/null && cmake again]] --
+                   -S ${CMAKE_CURRENT_SOURCE_DIR}/consumer ${same_tools} -DROPEKIT_SOURCE=${PROJECT_SOURCE_DIR}
+                   -DROPEKIT_CUDA=ON -DCMAKE_CUDA_COMPILER=${CMAKE_CUDA_COMPILER})
+  set_tests_properties(Package.KeepsItsDefaultArchitecturesWhenConfiguredAgain PROPERTIES
+    ENVIRONMENT_MODIFICATION CUDAARCHS=unset: PASS_REGULAR_EXPRESSION "architectures 75-real.80-real.90")
+endif()

@@ -27,6 +27,9 @@ def describe(library, compiler):
         for field in map(str.strip, body.split(";")[:-1]):
             name = re.search(r"(?<=\(\*)\w+|\w+(?=(\[\w+\])?$)", field)[0]
             prints.append(f'printf("{struct} at %zu: {field}\\n", offsetof({struct}, {name}));')
+        if "struct_size" in body:  # A later field in tail padding would read an old program's garbage.
+            end = f"offsetof({struct}, {name}) + sizeof((({struct}*)0)->{name})"
+            prints.append(f'_Static_assert({end} == sizeof({struct}), "{struct} ends in padding");')
     prints += [f'printf("{name} = %d\\n", (int){name});' for name in re.findall(r"(ROPEKIT_\w+) =", headers)]
     source = f"#include <stdio.h>\n#include <ropekit/ropekit.h>\nint main(void) {{ {''.join(prints)} }}"
     with tempfile.TemporaryDirectory() as folder:

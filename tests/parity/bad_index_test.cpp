@@ -65,6 +65,9 @@ TEST_P(BadIndex, ASequenceBoundary) {
 }
 
 TEST_P(BadIndex, ASlotToShift) {
+  const ShiftArgs far{k_->view({1, 3, 1, 16}), 1, {}, list({0x1p32})};
+  expect_caught([&](const Backend& on) { shift(rope_, far, on); }, ROPEKIT_FAULT_SLOT,
+                "slots[0] is 4294967296", {false, false, false});
   const ShiftArgs args{k_->view({1, 3, 1, 16}), 1, {}, list({2, 3, -1})};
   expect_caught([&](const Backend& on) { shift(rope_, args, on); }, ROPEKIT_FAULT_SLOT, "slots[1] is 3",
                 {false, false, true});

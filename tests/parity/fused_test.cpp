@@ -1,3 +1,4 @@
+#include <bit>
 #include <cmath>
 
 #include "tests/support/scenario.hpp"
@@ -85,6 +86,25 @@ TEST_P(Cache, MatchesTheOracleOnRandomCalls) {
   }
 }
 
+// A thread takes several heads only once the grid fills the device.
+TEST_P(Cache, MatchesTheOracleOnAFullDevice) {
+  Scenario scenario{.rope{256, Pairing::split_half, 1e6},
+                    .dtype = DType::bf16,
+                    .seq = device().name == "gpu" ? 1600 : 24,
+                    .q_heads = 5,
+                    .k_heads = 3,
+                    .v_heads = 3,
+                    .v_dim = 64,
+                    .scale_per_head = true};
+  EXPECT_TRUE(matches_oracle(device(), scenario));
+  scenario.call = Call::cache;
+  scenario.q_norm = scenario.k_norm = NormChoice{};
+  EXPECT_TRUE(matches_oracle(device(), scenario));
+  scenario.rope = {320, Pairing::interleaved, 1e6, 256, 32};
+  scenario.fp8 = DType::f8_e4m3;
+  EXPECT_TRUE(matches_oracle(device(), scenario));
+}
+
 TEST_P(Cache, AMisalignedCacheOrManyHeadsStillMatch) {
   for (const int misalignment : {0, 1, 4}) {
     Scenario scenario{.call = Call::cache,
@@ -170,6 +190,24 @@ TEST_P(Cache, Fp8DividesByTheScaleAndSaturates) {
       EXPECT_EQ(k, std::vector(32, sign * expected));
       EXPECT_EQ(v, k);
     }
+  }
+}
+
+// Each value is a tie between two codes times the scale, or next to one, so a quotient that is an ulp off
+// shows.
+TEST_P(Cache, Fp8TakesTheCorrectlyRoundedQuotient) {
+  if (device().is_oracle()) GTEST_SKIP() << "the oracle's quotient is finer than f32";
+  for (const float scale : {0.3F, 0.7F, 3.0F, 0.0123F, 1.9999999F, 1e-18F, 1e18F}) {
+    std::vector<double> values;
+    Array expected(oracle(), DType::f8_e4m3, 128);
+    for (int i = 0; i < 128; ++i) {
+      const float tie = static_cast<float>(17 + 2 * (i % 8)) / 16 * scale;
+      const float value = std::bit_cast<float>(std::bit_cast<int>(tie) + i / 8 - 8);
+      values.push_back(value);
+      expected.set(i, value / scale);
+    }
+    const auto [k, v] = stored_as_fp8(device(), DType::f32, values, DType::f8_e4m3, scale, 128);
+    EXPECT_TRUE(k == expected.values() && v == k) << scale;
   }
 }
 

@@ -61,7 +61,7 @@ Scenario random_scenario(Call call, bool norms, uint64_t seed) {
   if (norms && s.q_heads != 0) s.q_norm = random_norm(random);
   if (norms && s.k_heads != 0) s.k_norm = random_norm(random);
   if (call == Call::rotate) {
-    s.inverse = random.one_in(3);
+    s.inverse = random.one_in(3) && !norms;
     if (random.one_in(3)) s.out_layout = random_layout(random);
     s.out_misalignment = random.among({0, 0, 0, 1, 4});
     return s;

@@ -18,6 +18,7 @@ typedef struct ropekit_config_options {
   const char* layer_type;  /* such as "sliding_attention"; required where layer types rotate differently */
   int64_t seq_len;         /* as in ropekit_rope_options */
   ropekit_pairing pairing; /* replaces the family's, and admits an unknown model_type */
+  int32_t reserved;
 } ropekit_config_options;
 
 ROPEKIT_API ropekit_status ropekit_rope_from_config(const ropekit_config_options* options,

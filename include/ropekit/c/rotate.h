@@ -41,6 +41,7 @@ typedef struct ropekit_rotate_args {
   ropekit_rms_norm q_norm;
   ropekit_rms_norm k_norm;
   int32_t inverse; /* negates the sines and keeps the attention factor, which gives the gradient */
+  int32_t reserved;
 } ropekit_rotate_args;
 
 ROPEKIT_API ropekit_status ropekit_rotate(const ropekit_rope* rope, const ropekit_rotate_args* args,

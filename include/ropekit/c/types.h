@@ -2,7 +2,7 @@
  *
  * Zero means "unset" in every field, so start from a zeroed struct. A struct that begins with
  * `struct_size` may grow at its end in a later release; set that field to its `sizeof`. The other
- * structs never change. */
+ * structs never change. A `reserved` field stands where padding would, and must be zero. */
 #ifndef ROPEKIT_C_TYPES_H
 #define ROPEKIT_C_TYPES_H
 

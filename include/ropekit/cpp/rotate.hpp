@@ -72,7 +72,8 @@ inline void rotate(const Rope& rope, const RotateArgs& args, const Backend& back
                                 args.table,
                                 detail::to_c(args.q_norm),
                                 detail::to_c(args.k_norm),
-                                args.inverse};
+                                args.inverse,
+                                0};
   detail::call(ropekit_rotate, rope.get(), &raw, backend.get());
 }
 
