@@ -23,7 +23,8 @@ static double drift(DType dtype, int shifts, int delta) {
     reference::store(stored.data(), dtype, i, normal(random));
     exact[i] = static_cast<double>(reference::load(stored.data(), dtype, i));
   }
-  for (int i = 0; i < shifts; ++i) shift(rope, {Tensor(stored.data(), dtype, {kKeys, kHeadDim}), delta}, Host{});
+  for (int i = 0; i < shifts; ++i)
+    shift(rope, {Tensor(stored.data(), dtype, {kKeys, kHeadDim}), delta}, Host{});
   shift(rope, {Tensor(exact.data(), DType::f64, {kKeys, kHeadDim}), int64_t{shifts} * delta}, Reference{});
   double error = 0, signal = 0;
   for (int64_t i = 0; i < kSize; ++i) {

@@ -8,7 +8,7 @@
 namespace ropekit::test {
 namespace {
 
-constexpr int kGuard = 16;  // Elements, so that the guard keeps any alignment.
+constexpr int kGuardElements = 16;  // Elements, so that the guard keeps any alignment.
 constexpr int kTableRows = 96;
 constexpr int kBlockSize = 3;
 
@@ -74,7 +74,8 @@ Placed StagedCall::place(DType dtype, Layout layout, int misalignment, int batch
   const int64_t head = layout == Layout::padded ? dim + 1 : dim;
   const int64_t token = (layout == Layout::packed ? heads + 1 : heads) * head;
   const int64_t size = batch * seq * token;
-  Placed placed{nullptr, kGuard + misalignment, {batch, seq, heads, dim}, {seq * token, token, head, 1}};
+  Placed placed{
+      nullptr, kGuardElements + misalignment, {batch, seq, heads, dim}, {seq * token, token, head, 1}};
   int64_t* strides = placed.strides;
   if (layout == Layout::bhsd) std::tie(strides[1], strides[2]) = std::pair(head, seq * head);
   if (layout == Layout::sbhd) std::tie(strides[0], strides[1]) = std::pair(token, batch * token);
@@ -82,7 +83,7 @@ Placed StagedCall::place(DType dtype, Layout layout, int misalignment, int batch
     placed.first += size - head;
     std::transform(strides, strides + 3, strides, std::negate<>());
   }
-  const int64_t total = size + misalignment + 2 * kGuard;
+  const int64_t total = size + misalignment + 2 * kGuardElements;
   placed.array = filled ? &random_values(dtype, total, s_.magnitude, true)
                         : &workspace_.array(unrounded_ ? DType::f64 : dtype, total);
   return placed;
