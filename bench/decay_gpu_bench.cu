@@ -79,7 +79,11 @@ class Unfused {
   }
 
   void operator()(void* stream) {
+#ifdef __CUDACC__
     const auto on = thrust::cuda::par_nosync(storage_).on(static_cast<cudaStream_t>(stream));
+#else  // clang-tidy reads this file with Thrust's host back end.
+    const auto on = (static_cast<void>(stream), thrust::device(storage_));
+#endif
     const thrust::counting_iterator<uint32_t> distances(0);
     const auto buckets = thrust::make_transform_iterator(distances, bucket_of_);
     thrust::transform(on, distances, distances + scores_.size(), scores_.begin(), score_);

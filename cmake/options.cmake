@@ -19,6 +19,8 @@ if(ROPEKIT_WERROR)
 endif()
 if(ROPEKIT_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=${ROPEKIT_SANITIZE};-fno-sanitize-recover=all>")
+  # Instrumented code makes GCC see uninitialised reads that are not there.
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>)
   add_link_options(-fsanitize=${ROPEKIT_SANITIZE})
 endif()
 

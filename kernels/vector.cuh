@@ -1,11 +1,10 @@
 // The one vector type: elements that move in a single access, and convert to and from f32.
 #pragma once
 
-#include <cuda_runtime.h>
-// The emulator's cuda_runtime.h must come before these.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
+#include <cuda_runtime.h>
 
 #include <type_traits>
 

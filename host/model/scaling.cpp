@@ -11,7 +11,7 @@ namespace {
 
 using Frequencies = std::vector<long double>;
 
-constexpr long double kTwoPi = 2 * std::numbers::pi_v<long double>;
+constexpr long double kFullTurn = 2 * std::numbers::pi_v<long double>;
 
 double value_or(double field, double unset) { return field != 0 ? field : unset; }
 
@@ -51,7 +51,7 @@ Spectrum yarn(Frequencies f, const ropekit_scaling& scaling, double theta) {
   const auto pairs = static_cast<long double>(f.size());
   // The fractional index of the pair that turns so many times within the trained length.
   const auto pair_turning = [&](double turns) {
-    return pairs * std::log(scaling.original_max_position_embeddings / (turns * kTwoPi)) / std::log(theta);
+    return pairs * std::log(scaling.original_max_position_embeddings / (turns * kFullTurn)) / std::log(theta);
   };
   long double first = pair_turning(value_or(scaling.beta_fast, kYarnBetaFast));
   long double last = pair_turning(value_or(scaling.beta_slow, kYarnBetaSlow));
@@ -71,7 +71,7 @@ Spectrum llama3(Frequencies f, const ropekit_scaling& scaling) {
   const double low = scaling.low_freq_factor;
   const double high = scaling.high_freq_factor;
   for (long double& frequency : f) {
-    const long double turns = scaling.original_max_position_embeddings * frequency / kTwoPi;
+    const long double turns = scaling.original_max_position_embeddings * frequency / kFullTurn;
     // Llama 4 has no band between the two, and must not reach the division.
     if (turns < high)
       frequency = slowed(frequency, scaling.factor, turns < low ? 1 : (high - turns) / (high - low));

@@ -12,8 +12,8 @@
 #include "ropekit/c/types.h"
 
 // The address of a per-target function of the calling namespace, for a supported target.
-#define ROPEKIT_FOR_TARGET(simd, function)                                                        \
-  ::ropekit::detail::simd::choose(simd, HWY_CHOOSE_FALLBACK(function), HWY_CHOOSE_AVX2(function), \
+#define ROPEKIT_FOR_TARGET(target, function)                                                        \
+  ::ropekit::detail::simd::choose(target, HWY_CHOOSE_FALLBACK(function), HWY_CHOOSE_AVX2(function), \
                                   HWY_CHOOSE_AVX3(function), HWY_CHOOSE_NEON(function))
 
 namespace ropekit::detail::simd {

@@ -5,7 +5,7 @@
 namespace ropekit::detail::simd {
 namespace {
 
-constexpr int64_t kPrefetchBytes = 4096;  // Measured on Zen 4.
+constexpr int64_t kPrefetchBytes = 4096;  // A guess: several times memory's latency, at one core's bandwidth.
 
 }  // namespace
 

@@ -11,8 +11,8 @@
 namespace ropekit::detail::simd {
 namespace {
 
-// Starting and joining a thread takes as long as streaming a few MiB from cache (Zen 4). A pool's figure is a
-// guess.
+// Enough work to outlast a thread's start several times over, by `two_threads` in the CPU benchmark. A pool's
+// figure is a guess.
 constexpr int64_t kBytesPerThread = int64_t{4} << 20;
 constexpr int64_t kBytesPerPoolTask = int64_t{128} << 10;
 // Our threads take small tasks as they go, so one that starts late costs little.

@@ -61,17 +61,16 @@ TEST(Overlap, AgreesWithListingEveryByte) {
 
 // No byte is touched, so the views may be larger than their memory.
 TEST(Overlap, SlicesOfLargePackedBuffersPass) {
-  static const uint16_t first = 0;
-  const Tensor qkv(&first, DType::bf16, {512, 1 << 20, 48, 128});
+  const std::vector<uint16_t> memory(2 * 16 * 8 * 128);
+  const Tensor qkv(memory.data(), DType::bf16, {512, 1 << 20, 48, 128});
   EXPECT_NO_THROW(check_pair(qkv.slice(2, 0, 32), qkv.slice(2, 32, 8)));
   EXPECT_NO_THROW(check_pair(qkv.transpose(0, 1).slice(2, 32, 8), qkv.slice(2, 40, 8)));
   EXPECT_TRUE(refused([&] { check_pair(qkv.slice(2, 0, 33), qkv.slice(2, 32, 8)); }, "but overlaps b"));
-  const Tensor by_head(&first, DType::bf16, {1 << 20, 16, 384});  // As GPT-NeoX packs them.
+  const Tensor by_head(memory.data(), DType::bf16, {1 << 20, 16, 384});  // As GPT-NeoX packs them.
   EXPECT_NO_THROW(check_pair(by_head.slice(2, 0, 128), by_head.slice(2, 128, 128)));
-  const Tensor paged(&first, DType::bf16, {1 << 20, 16, 8, 128}, {2 * 16 * 8 * 128, 128, 16 * 128, 1});
+  const Tensor paged(memory.data(), DType::bf16, {1 << 20, 16, 8, 128}, {2 * 16 * 8 * 128, 128, 16 * 128, 1});
   Tensor values = paged;
-  values.data = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(&first) +
-                                        2 * 16 * 8 * 128);  // NOLINT(performance-no-int-to-ptr)
+  values.data = const_cast<uint16_t*>(&memory[16 * 8 * 128]);
   EXPECT_NO_THROW(check_pair(paged, values));
 }
 

@@ -48,10 +48,12 @@ class OnDevice : public ::testing::TestWithParam<Device> {
   static const Device& device() { return GetParam(); }
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument names a class.
 #define ROPEKIT_ON_EVERY_DEVICE(suite)                                               \
   class suite : public ::ropekit::test::OnDevice {};                                 \
   INSTANTIATE_TEST_SUITE_P(, suite, ::testing::ValuesIn(::ropekit::test::devices()), \
                            ::testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)
 
 // Elements that a test reads and writes on the host, and views that point to their copy on the device.
 class Array {

@@ -3,16 +3,17 @@
 #pragma once
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's.
-#define __shared__ static  // Blocks run one after another.
 #include <cuda_runtime_api.h>
 
 #include <cmath>
 #include <cstdint>
 #include <cstring>
 
+#undef __shared__
 #undef __grid_constant__
 #undef __launch_bounds__
 #undef __forceinline__
+#define __shared__ static  // Blocks run one after another.
 #define __grid_constant__
 #define __launch_bounds__(...)
 #define __forceinline__ inline
@@ -51,7 +52,7 @@ T shuffle(unsigned mask, T value, int source) {
 template <class... Params, class... Args>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Params...),
                                const Args&... args) {
-  static_assert((sizeof(Params) + ... + 0) <= 4096);
+  static_assert((sizeof(Params) + ... + 0) <= 4096);  // NOLINT(bugprone-sizeof-expression)
   const auto thread = [&] { kernel(args...); };
   return ropekit::emulator::launch(
       *config, [](const void* closure) { (*static_cast<decltype(&thread)>(closure))(); }, &thread);
