@@ -40,10 +40,23 @@ def json_of(name: str, mapping: object) -> str:
         raise ValueError(f"{name} is nested too deeply") from None
 
 
+def _require_file(config: str | os.PathLike[str]) -> None:
+    """Raises the OSError that fits, such as FileNotFoundError, which the binding cannot."""
+    if config == "":
+        raise ValueError("config is an empty string, but must be a path")
+    path = Path(config)
+    try:
+        (path / "config.json" if path.is_dir() else path).stat()
+    except OSError:
+        if isinstance(config, str) and config.lstrip().startswith("{"):
+            raise ValueError("config is JSON text, but a string is a path; pass json.loads(text)") from None
+        raise
+
+
 def native_config(config: Config) -> bytes | str:
     """A path as bytes, or JSON as a str."""
     if isinstance(config, (str, os.PathLike)):
-        Path(config).stat()  # Raises the OSError that fits, such as FileNotFoundError.
+        _require_file(config)
         return os.fsencode(config)
     if hasattr(config, "to_dict"):
         return json_of("config", config.to_dict())

@@ -6,7 +6,7 @@ zero given on purpose, which it would read as "unset".
 
 import math
 import numbers
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from typing import TypeVar
 
 import numpy as np
@@ -63,7 +63,7 @@ def choice(name: str, value: object, choices: Collection[str]) -> str:
 def each(name: str, values: object, convert: Callable[[str, object], T]) -> list[T]:
     """A sequence or a one-axis array of any library, as a list."""
     values = values.tolist() if hasattr(values, "tolist") else values
-    if isinstance(values, (str, bytes)) or not isinstance(values, Iterable):
+    if isinstance(values, (str, bytes, Set, Mapping)) or not isinstance(values, Iterable):
         raise wrong_type(name, values, "a sequence of numbers")
     return [convert(f"{name}[{index}]", value) for index, value in enumerate(values)]
 
@@ -73,5 +73,5 @@ def optional(name: str, value: object, convert: Callable[[str, object], T], unse
         return unset
     result = convert(name, value)
     if result == unset:
-        raise ValueError(f"{name} cannot be {result!r}; None gives its default")
+        raise ValueError(f"{name} cannot be {result!r}; leave it out to get its default")
     return result

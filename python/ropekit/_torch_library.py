@@ -16,6 +16,7 @@ from torch._C import (
     _len_torch_dispatch_stack,
 )
 from torch._C._autograd import _profiler_enabled
+from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 import ropekit.torch  # noqa: F401  # Registers the ops.
@@ -53,6 +54,7 @@ def rotate_quickly(rope: Rope, q: Any, k: Any, positions: Any) -> bool:
         and (ids is None or type(ids) is Tensor)
         and not (_is_torch_function_mode_enabled() or _len_torch_dispatch_stack())
         and not (_are_functorch_transforms_active() or _is_tracing() or _profiler_enabled())
+        and forward_ad._current_level < 0
     ):
         _core.rotate_((None, rope._native, q, k, ids, start))
         _increment_version((q,) if k is None else (q, k))
@@ -105,8 +107,22 @@ def _call(operation: str, rope: Rope, arguments: tuple[Any, ...], stream: int | 
             continue
         if written or not isinstance(value, np.ndarray):
             raise wrong_type(name, value, "a torch tensor, since the call has others")
-        values[index] = torch.from_numpy(value)
+        try:
+            values[index] = torch.from_numpy(value)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{name} cannot be shared with torch: {error}") from None
+    if forward_ad._current_level >= 0:
+        _refuse_tangents(operation, values)
     if stream is None:
         return _OPS[operation](rope._tensor, *values)
     with on_stream(next(value for value in values if isinstance(value, Tensor)), stream):
         return _OPS[operation](rope._tensor, *values)
+
+
+def _refuse_tangents(operation: str, values: list[Any]) -> None:
+    """torch drops the tangent of a custom op's input without a word, so the derivative would be zero."""
+    for index, name, _ in _TENSORS[operation]:
+        if values[index] is not None and forward_ad.unpack_dual(values[index]).tangent is not None:
+            raise ValueError(
+                f"{name} has a forward-mode tangent, but ropekit has only reverse-mode gradients"
+            )

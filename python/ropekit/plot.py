@@ -139,6 +139,8 @@ def decay(
         raise ValueError("ropes is empty")
     num_keys = _count("num_keys", num_keys, 2**31)
     query = num_keys - 1 if query_position is None else integer("query_position", query_position)
+    if options.get("causal") and query < 0:
+        raise ValueError(f"query_position is {query}, so the causal mask hides every key")
     distances = max(abs(query), 0 if options.get("causal") else abs(num_keys - 1 - query)) + 1
     size = max(distances // 128, 1) if bucket_size is None else _count("bucket_size", bucket_size, 2**62)
     _count("the number of buckets", -(-distances // size), _MAX_POINTS)

@@ -205,3 +205,13 @@ def test_the_installed_command_ends_quietly_when_its_reader_leaves():
         assert process.stdout.readline() == b"model,key,distance,score\n"
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+def test_a_query_that_sees_no_key_has_no_buckets(run):
+    line = "decay --keys 4 --query=-100000000 --causal --bucket-size 1 --json"
+    assert strict_json(run(line).out)["rows"] == []
+    assert "hides every key" in run("plot decay --query=-3 --causal --bound -o decay.png", 2).err
+
+
+def test_a_zero_is_refused_in_words_that_suit_a_shell(run):
+    assert "theta cannot be 0.0; leave it out" in run("inspect --theta 0", 2).err

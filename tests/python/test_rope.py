@@ -146,8 +146,25 @@ def test_a_config_that_cannot_be_read_is_an_os_error(tmp_path):
         Rope.from_config(tmp_path / "absent.json")
     empty = tmp_path / os.fsdecode(b"\xff")
     empty.mkdir()
-    with pytest.raises(OSError, match=r"config\.json"):
+    with pytest.raises(FileNotFoundError, match=r"config\.json"):
         Rope.from_config(empty)
+
+
+def test_an_empty_path_is_refused():
+    with pytest.raises(ValueError, match="config is an empty string"):
+        Rope.from_config("")
+
+
+@pytest.mark.parametrize("padding", [0, 5000])
+def test_json_text_is_told_from_a_path(padding):
+    with pytest.raises(ValueError, match=r"config is JSON text.*json\.loads"):
+        Rope.from_config('{"model_type": "llama"}' + " " * padding)
+
+
+@pytest.mark.parametrize("unordered", [{1.0, 0.1}, {1: 1.0, 2: 0.1}])
+def test_frequencies_must_be_a_sequence(unordered):
+    with pytest.raises(TypeError, match="inv_freq is of type"):
+        Rope(4, pairing="split_half", inv_freq=unordered)
 
 
 def test_layer_types_must_be_chosen_between():

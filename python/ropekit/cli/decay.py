@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     ropes = models.load(args)
     what = content.load(args, ropes)
     query = what.num_keys - 1 if args.query is None else args.query
-    farthest = max(abs(query), 0 if args.causal else abs(what.num_keys - 1 - query))
+    farthest = max(query, 0 if args.causal else what.num_keys - 1 - query)
     size = farthest // 16 + 1 if args.bucket_size is None else args.bucket_size
     curves = len(ropes) * (1 if what.options["q"] is None else len(np.atleast_2d(what.options["q"])))
     if curves * (what.num_keys if args.scores else farthest // max(size, 1)) > _MAX_ROWS:

@@ -269,3 +269,20 @@ def test_verify_checks_every_back_end_in_every_dtype(device, capsys):
         "bfloat16",
     }
     assert report["unchecked"] == []
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_forward_mode_tangent_is_refused_and_not_dropped():
+    x = torch.ones(2, 16)
+    with pytest.raises(ValueError, match="q has a forward-mode tangent"):
+        torch.func.jvp(lambda q: ROPE.apply(q, None, 1)[0], (x,), (x,))
+    with torch.autograd.forward_ad.dual_level():
+        ROPE.apply_(x, None, 1)
+        dual = torch.autograd.forward_ad.make_dual(x.clone(), x)
+        with pytest.raises(ValueError, match="k has a forward-mode tangent"):
+            ROPE.apply_(x, dual, 1)
+
+
+def test_a_numpy_array_that_torch_cannot_share_is_named():
+    with pytest.raises(ValueError, match="positions cannot be shared with torch"):
+        ROPE.apply_(torch.ones(2, 16), None, np.arange(2)[::-1])
