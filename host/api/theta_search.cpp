@@ -44,7 +44,9 @@ double smallest_theta(const ropekit_smallest_theta_args& args, const Target& tar
     refuse("smallest_theta waits for each trial, so it needs the host or reference back end");
   const DefaultFloatEnvironment environment;
   const ThetaGrid grid = checked_grid(args);
-  if (checked_key_count(args.context_length, "context_length") == 0) refuse("context_length is required");
+  if (checked_key_count(args.context_length, "context_length") == 0) {
+    refuse("context_length is 0, but must be from 1 to 2^31");
+  }
   auto options = sized<ropekit_rope_options>();
   options.head_dim = args.head_dim;
   options.rotary_dim = args.rotary_dim;

@@ -38,8 +38,9 @@ std::string dtype_of(nb::handle object) {
 }
 
 [[noreturn]] void refuse_export(nb::python_error& reason, PyObject* type, const char* name) {
+  const std::string text = nb::str(reason.value()).c_str();  // torch follows its first line with a backtrace.
   nb::raise_from(reason, type, "%s cannot be shared through DLPack: %s", name,
-                 nb::str(reason.value()).c_str());
+                 text.substr(0, text.find('\n')).c_str());
 }
 
 const dlpack::Exchange* exchange_of(nb::handle object) {
@@ -147,7 +148,7 @@ void Array::view(const nb::dlpack::dltensor& source, uint64_t flags, const char*
   if (source.ndim > ROPEKIT_MAX_RANK) refuse(name, " has ", source.ndim, " axes, but at most 4 are allowed");
   device_ = device_of(source.device, name);
   tensor_.data = static_cast<char*>(source.data) + source.byte_offset;
-  // The C API has no rank 0, so a scalar is an array of one.
+  // A scalar is an array of one.
   tensor_.rank = std::max(source.ndim, 1);
   tensor_.shape[0] = tensor_.strides[0] = 1;
   int64_t dense = 1;

@@ -78,7 +78,7 @@ TEST(SmallestTheta, RefusesABadGridOrContextOrAGpu) {
   const auto refuses = [](const SmallestThetaArgs& args, const char* words, const Backend& backend = Host{}) {
     return refused([&] { smallest_theta(args, backend); }, words);
   };
-  EXPECT_TRUE(refuses({.head_dim = 8}, "context_length is required"));
+  EXPECT_TRUE(refuses({.head_dim = 8}, "context_length is 0"));
   EXPECT_TRUE(refuses({.head_dim = 8, .context_length = -2}, "context_length is -2"));
   EXPECT_TRUE(refuses({.head_dim = 7, .context_length = 9}, "rotary_dim is 7"));
   EXPECT_TRUE(refuses({.head_dim = 8, .context_length = 9, .lowest = 0.5}, "lowest is 0.5"));
