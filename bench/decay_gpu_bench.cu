@@ -1,5 +1,6 @@
 // The position kernel on a GPU. docs/decay.md explains the columns.
 #include <thrust/device_vector.h>
+#include <thrust/execution_policy.h>
 #include <thrust/iterator/counting_iterator.h>
 #include <thrust/iterator/discard_iterator.h>
 #include <thrust/iterator/transform_iterator.h>
