@@ -33,16 +33,14 @@ def main() -> None:
         "NumPy, ids": (timer(*arrays), CALLS),
         "torch, a start": (timer(tensors[0], tensors[1], 4096), CALLS),
         "torch, ids": (timer(*tensors), CALLS),
-        "torch, as an op": (
-            timer(*tensors, options=", threads=1"),
-            CALLS,
-        ),  # Any option leaves the short path.
+        "NumPy, a keyword": (timer(*arrays, options=", threads=1"), CALLS),
+        "torch, a keyword": (timer(*tensors, options=", threads=1"), CALLS),
     }
     rounds = [[1e6 * each.timeit(number) / CALLS for each, number in timers.values()] for _ in range(ROUNDS)]
     medians = [statistics.median(column) for column in zip(*rounds, strict=True)]
-    print(f"NumPy {np.__version__}, torch {torch.__version__}\n{'':16}{'us':>6}{'added':>7}{'ratio':>7}")
+    print(f"NumPy {np.__version__}, torch {torch.__version__}\n{'':17}{'us':>6}{'added':>7}{'ratio':>7}")
     for name, time in zip(timers, medians, strict=True):
-        print(f"{name:16}{time:6.2f}{time - medians[0]:7.2f}{time / medians[0]:7.2f}")
+        print(f"{name:17}{time:6.2f}{time - medians[0]:7.2f}{time / medians[0]:7.2f}")
 
 
 if __name__ == "__main__":

@@ -40,21 +40,33 @@ _TENSORS = {
     )
     for name, op in _OPS.items()
 }
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)  # Any other subclass may intercept ops.
+
+
+def _unwatched() -> bool:
+    """Whether nothing traces, profiles or intercepts ops, so that the dispatcher would only run the kernel.
+
+    An in-place call then skips it, since it takes several times as long as one token.
+    """
+    return not (
+        is_compiling()
+        or _is_torch_function_mode_enabled()
+        or _len_torch_dispatch_stack()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
+        or _profiler_enabled()
+        or forward_ad._current_level >= 0
+    )
 
 
 def rotate_quickly(rope: Rope, q: Any, k: Any, positions: Any) -> bool:
     ids, start = (positions, 0) if type(positions) is Tensor else flat_positions("positions", positions)
-    # The dispatcher alone takes several times as long as one token. Where nothing traces, profiles or
-    # intercepts the call, it would only run the kernel, which comes down to this.
     if (
-        not is_compiling()
+        _unwatched()
         and type(q) is Tensor
         and not (q.requires_grad or q.is_meta)
         and (k is None or (type(k) is Tensor and not k.requires_grad))
         and (ids is None or type(ids) is Tensor)
-        and not (_is_torch_function_mode_enabled() or _len_torch_dispatch_stack())
-        and not (_are_functorch_transforms_active() or _is_tracing() or _profiler_enabled())
-        and forward_ad._current_level < 0
     ):
         _core.rotate_((None, rope._native, q, k, ids, start))
         _increment_version((q,) if k is None else (q, k))
@@ -63,7 +75,25 @@ def rotate_quickly(rope: Rope, q: Any, k: Any, positions: Any) -> bool:
 
 
 def write(operation: str, rope: Rope, arguments: tuple[Any, ...], run: Run) -> None:
-    _call(operation, rope, (*arguments, *run[:-1]), run.stream)
+    arguments += run[:-1]
+    if run.stream is None and _unwatched() and (written := _written_if_plain(operation, arguments)):
+        getattr(_core, operation)((None, rope._native, *arguments))
+        _increment_version(written)
+    else:
+        _call(operation, rope, arguments, run.stream)
+
+
+def _written_if_plain(operation: str, arguments: tuple[Any, ...]) -> list[Tensor]:
+    """The tensors that the call writes, or none if any of its arrays needs the dispatcher."""
+    tensors = []
+    for index, _, written in _TENSORS[operation]:
+        if (value := arguments[index]) is None:
+            continue
+        if type(value) not in _PLAIN_TYPES or value.is_meta or (written and value.requires_grad):
+            return []
+        if written:
+            tensors.append(value)
+    return tensors
 
 
 def rotate(

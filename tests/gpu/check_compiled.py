@@ -12,13 +12,20 @@ WIDE = re.compile(r"\b(rotate|fused_step)_kernel<(float, .*, 4|__(half|nv_bfloat
 
 def by_kernel(option, library):
     """Each kernel's architecture and name, with its part of cuobjdump's listing."""
-    listing = subprocess.run(["cuobjdump", option, library], check=True, capture_output=True, text=True).stdout
+    listing = subprocess.run(
+        ["cuobjdump", option, library], check=True, capture_output=True, text=True
+    ).stdout
     parts = re.split(r"(?m)^arch = (sm_\w+)", listing)
     kernels = []
     for architecture, text in zip(parts[1::2], parts[2::2], strict=True):
         pieces = re.split(r"Function\s*:?\s*(\w+)", text)
-        names = subprocess.run(["c++filt"], input="\n".join(pieces[1::2]), check=True, capture_output=True, text=True)
-        kernels += [(f"{architecture} {n}", body) for n, body in zip(names.stdout.splitlines(), pieces[2::2], strict=True)]
+        names = subprocess.run(
+            ["c++filt"], input="\n".join(pieces[1::2]), check=True, capture_output=True, text=True
+        )
+        kernels += [
+            (f"{architecture} {n}", body)
+            for n, body in zip(names.stdout.splitlines(), pieces[2::2], strict=True)
+        ]
     return kernels
 
 
@@ -30,7 +37,9 @@ def faults(library):
     for name, text in code:
         if ROTATION.search(name) and FP64.search(text):
             yield f"uses FP64: {name}"
-        if WIDE.search(name) and not all(re.search(rf"\b{access}\.E\S*\.128", text) for access in ("LDG", "STG")):
+        if WIDE.search(name) and not all(
+            re.search(rf"\b{access}\.E\S*\.128", text) for access in ("LDG", "STG")
+        ):
             yield f"lacks a 128-bit load or store: {name}"
 
     # A pattern that matched nothing would pass every kernel. The bucket reduction does add in FP64.

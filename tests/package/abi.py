@@ -1,4 +1,4 @@
-"""Holds the library's symbols, and the C headers' layouts and constants, to abi.txt. A release may only add lines.
+"""Holds the symbols, and the C headers' layouts and constants, to abi.txt. A release may only add lines.
 
 usage: abi.py LIBRARY C_COMPILER [--update]
 """
@@ -36,7 +36,9 @@ def describe(library, compiler):
         output(compiler, "-xc", "-", f"-I{INCLUDE}", "-o", f"{folder}/layout", stdin=source)
         lines = output(f"{folder}/layout").splitlines()
     symbols = output("nm", "-D", "--defined-only", "--format=just-symbols", library).split()
-    return lines + re.findall(r"ROPEKIT_API (.*?;)", headers) + [f"exports {name}" for name in sorted(symbols)]
+    return (
+        lines + re.findall(r"ROPEKIT_API (.*?;)", headers) + [f"exports {name}" for name in sorted(symbols)]
+    )
 
 
 if __name__ == "__main__":

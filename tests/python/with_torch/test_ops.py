@@ -63,7 +63,8 @@ def test_every_option_means_for_tensors_what_it_means_for_numpy():
         norms = {"q_norm": RmsNorm(weight, 0.1, True, False), "k_norm": RmsNorm(weight, 0.2, False, True)}
         cache, slots = PagedCache(rows[..., :16], rows[..., 16:]), convert(np.array([2, 0, -1]))
         ROPE.write_table_(table, 70)
-        ROPE.apply_(q, k, 1, inverse=True, threads=2, backend="portable", **ragged, **norms)
+        ROPE.apply_(q, k, 1, inverse=True, threads=2, backend="portable", **ragged)
+        ROPE.apply_(q, k, 1, **ragged, **norms)
         ROPE.apply_and_cache_(q, k, v, 1, cache=cache, slots=slots, **ragged, **norms)
         ROPE.shift_(cache, convert(np.array([4, 5, 6])), slots)
         return *ROPE.apply(q, k, 1, inverse=True, **ragged), ROPE.permute(q, "interleaved"), rows
@@ -129,8 +130,28 @@ def test_a_mode_sees_the_registered_ops(mode):
     seen, q = [], torch.ones(1, 16)
     with type("Recorder", (mode,), {hook: record})():
         ROPE.apply_(q)
+        ROPE.shift_(q, 1)
         ROPE.apply(q)
-    assert [func for func in seen if "ropekit" in str(func)] == [OPS.rotate_.default, OPS.rotate.default]
+    ours = [func for func in seen if "ropekit" in str(func)]
+    assert ours == [OPS.rotate_.default, OPS.shift_.default, OPS.rotate.default]
+
+
+def test_the_dispatcher_and_the_path_round_it_agree(device):
+    qkv = torch.randn(3, 2, 2, 16, device=device)
+    norm = RmsNorm(torch.nn.Parameter(torch.randn(16, device=device)))
+    slots = torch.tensor([1, 0], device=device)
+
+    def step():
+        mine, cache = qkv.clone(), torch.zeros(2, 1, 2, 2, 16, device=device)
+        ROPE.apply_and_cache_(*mine, 9, cache=PagedCache(*cache), slots=slots, q_norm=norm, k_norm=norm)
+        assert mine._version > 0
+        assert cache._version > 0
+        return torch.cat([mine, cache[:, 0]])
+
+    with torch.autograd.profiler.profile() as profile:
+        dispatched = step()
+    assert "ropekit::rotate_and_cache_" in [event.name for event in profile.function_events]
+    assert same_bits(step(), dispatched)
 
 
 @pytest.mark.parametrize(

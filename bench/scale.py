@@ -1,0 +1,80 @@
+"""Time and memory at a usual size and at ten times it. The larger rotation has over 2^31 elements.
+
+It needs about 9 GiB, and Linux for the peak memory. Each rotation is checked at its last token.
+"""
+
+import statistics
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import ropekit
+
+Call = Callable[[], object]
+
+ROPE = ropekit.Rope(128, pairing="split_half", theta=5e5)
+TOKENS = 65536
+
+
+def ones(*shape: int) -> np.ndarray:
+    return np.ones(shape, np.float16)
+
+
+def check_last(q: np.ndarray, norm: ropekit.RmsNorm | None = None) -> None:
+    alone = ones(1, *q.shape[1:])
+    ROPE.apply_(alone, None, len(q) - 1, q_norm=norm)
+    np.testing.assert_array_equal(q[-1:], alone)
+
+
+def rotation(times: int) -> Call:
+    q, k = ones(times * TOKENS, 32, 128), ones(times * TOKENS, 8, 128)
+    ROPE.apply_(q, k)
+    check_last(q)
+    return lambda: ROPE.apply_(q, k)
+
+
+def fused_step(times: int) -> Call:
+    tokens = times * TOKENS // 2
+    q, (k, v), slots = ones(tokens, 32, 128), ones(2, tokens, 8, 128), np.arange(tokens)
+    cache, norm = ropekit.PagedCache(*ones(2, tokens // 16, 16, 8, 128)), ropekit.RmsNorm(None)
+
+    def call() -> None:
+        ROPE.apply_and_cache_(q, k, v, cache=cache, slots=slots, q_norm=norm, k_norm=norm)
+
+    call()
+    check_last(q, norm)
+    return call
+
+
+def fixed_buckets(times: int) -> Call:
+    return lambda: ROPE.buckets(times << 24, 0, 1 << 20)
+
+
+def real_buckets(times: int) -> Call:
+    q, k = ones(32, 128), ones(times << 17, 8, 128)
+    return lambda: ROPE.buckets(len(k), 0, 1 << 14, q, k)
+
+
+def peak_kib() -> int:
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+
+def measure(call: Call) -> tuple[float, int]:
+    """The median seconds of a call, and the KiB by which the calls raise the resident memory at most."""
+    Path("/proc/self/clear_refs").write_text("5")  # Lowers the peak to what is resident now.
+    before = peak_kib()
+    return statistics.median(timeit.repeat(call, number=1, repeat=5)), peak_kib() - before
+
+
+def main() -> None:
+    print(f"{'':14}{'ms':>8}{'10x ms':>9}{'ratio':>7}{'added KiB':>11}{'10x KiB':>9}")
+    for prepare in (rotation, fused_step, fixed_buckets, real_buckets):
+        (usual, usual_kib), (large, large_kib) = (measure(prepare(times)) for times in (1, 10))
+        times = f"{1e3 * usual:8.1f}{1e3 * large:9.1f}{large / usual:7.1f}"
+        print(f"{prepare.__name__:14}{times}{usual_kib:11}{large_kib:9}")
+
+
+if __name__ == "__main__":
+    main()
