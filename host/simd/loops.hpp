@@ -1,6 +1,7 @@
 // The inner loops, compiled for each target. The code that walks tokens is compiled once, and calls these.
 #pragma once
 
+#include "host/simd/prefetch.hpp"
 #include "ropekit/detail/spec.hpp"
 #include "ropekit/detail/token.hpp"
 
@@ -12,8 +13,8 @@ struct HeadRun {
   char* out;
   int64_t in_step;
   int64_t out_step;
-  int64_t in_ahead;  // Bytes from a head to the one to prefetch.
-  int64_t out_ahead;
+  int64_t in_ahead;     // Bytes from a head to the one to prefetch.
+  Into prefetch_into;   // Only unrolled walks heed it: in the others a branch costs more than it saves.
   const float* angles;  // Cosines, then sines.
   int angle_step;
   int count;
@@ -24,7 +25,7 @@ struct HeadRun {
             in_step,
             out_step,
             in_ahead,
-            out_ahead,
+            prefetch_into,
             angles + first * angle_step,
             angle_step,
             lesser(count - first, most)};

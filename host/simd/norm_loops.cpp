@@ -44,7 +44,8 @@ template <class T, bool kInterleaved>
 HWY_NOINLINE void sum_rotated_squares(const Spec& spec, const HeadRun& run, float* squares) {
   double totals[kHeadsPerBatch] = {};
   walk_pairs<T, kInterleaved, Stores::nothing>(
-      spec, run, [&totals, cos = run.angles, pairs = spec.pairs](auto d, int head) ROPEKIT_INLINE_LAMBDA {
+      spec, int64_t{spec.pairs}, run,
+      [&totals, cos = run.angles, pairs = spec.pairs](auto d, int head) ROPEKIT_INLINE_LAMBDA {
         return [=, total = totals + head](int64_t i, auto& x, auto& y) ROPEKIT_INLINE_LAMBDA {
           rotate_lanes(x, y, load(d, cos + i), load(d, cos + pairs + i));
           *total += sum_of_lanes(d, mul_add(x, x, y * y));
@@ -126,9 +127,10 @@ void normalize_and_rotate(const Spec& spec, const HeadRun& run, const PreparedNo
     };
     float* kept = unrounded != nullptr ? unrounded + first * spec.head_dim : nullptr;
     if (kept != nullptr) {
-      walk_pairs<T, kInterleaved, Stores::output_and_unrounded>(spec, batch, turn_of, kept);
+      walk_pairs<T, kInterleaved, Stores::output_and_unrounded>(spec, int64_t{spec.pairs}, batch, turn_of,
+                                                                kept);
     } else {
-      walk_pairs<T, kInterleaved, Stores::output>(spec, batch, turn_of);
+      walk_pairs<T, kInterleaved, Stores::output>(spec, int64_t{spec.pairs}, batch, turn_of);
     }
     if (2 * spec.pairs != spec.head_dim) scale_passing<T>(spec, batch, norm.gain, scales, kept);
   }

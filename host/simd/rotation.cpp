@@ -51,7 +51,7 @@ void by_tile(const Rotator& rotator, const RotateProblem& problem, int64_t begin
       const Heads& out = operand->out;
       for (int head = 0; count != 0 && head < operand->heads; ++head) {
         rotator.rotate({in.at(batch, seq, head), out.at(batch, seq, head), in.seq_stride, out.seq_stride,
-                        in.head_stride, out.head_stride, angles, row_size, count});
+                        in.head_stride, rotator.prefetch_into(), angles, row_size, count});
       }
     }
     token += greater(count, 1);  // A tile ends before a key that stays put, which the next round skips.

@@ -5,7 +5,11 @@
 namespace ropekit::detail::simd {
 namespace {
 
-constexpr int64_t kPrefetchBytes = 4096;  // A guess: several times memory's latency, at one core's bandwidth.
+constexpr int64_t kPrefetchBytes = 4096;  // Several times memory's latency, at one core's bandwidth.
+
+// A larger input is taken to come from memory. Prefetching it only as far as L2 saves up to a quarter of the
+// time on Zen 4, and costs up to a tenth on Zen 5. From L3, prefetching into L1 is faster.
+constexpr int64_t kCachedBytes = int64_t{32} << 20;
 
 }  // namespace
 
@@ -19,7 +23,8 @@ Rotator::Rotator(const Spec& spec, const RotateProblem& problem, ropekit_simd si
       problem_(problem),
       loops_(rotation_loops(simd, problem.dtype, spec.interleaved)),
       gain_(problem.gain(spec.attention_factor)),
-      tokens_ahead_(lesser(ceil_div(kPrefetchBytes, token_bytes(spec, problem)), problem.seq - 1)) {
+      tokens_ahead_(lesser(ceil_div(kPrefetchBytes, token_bytes(spec, problem)), problem.seq - 1)),
+      prefetch_into_(problem.tokens() * token_bytes(spec, problem) > kCachedBytes ? Into::l2 : Into::l1) {
   if (problem.table.data != nullptr) table_loops_ = element_loops(simd, problem.table.dtype);
 }
 
@@ -54,19 +59,23 @@ void Rotator::write_arranged_angles(const TokenPosition& position, float* arrang
   loops_.arrange(angles, arranged, spec_.pairs);
 }
 
+int64_t Rotator::bytes_ahead(const Operand& operand) const {
+  const Heads& in = operand.in;
+  if (problem_.operation == Operation::shift_slots) return 0;
+  // With one token in each sequence, as in decoding, the next token is the next sequence's.
+  if (tokens_ahead_ == 0) return in.batch_stride;
+  const bool dense = in.seq_stride == int64_t{operand.heads} * spec_.head_dim * size_of(problem_.dtype);
+  return dense ? kPrefetchBytes : tokens_ahead_ * in.seq_stride;
+}
+
 HeadRun Rotator::heads_of_token(const Operand& operand, int64_t batch, int64_t seq,
                                 const float* angles) const {
-  // With one token in each sequence, as in decoding, the next token is the next sequence's.
-  const auto ahead = [this](const Heads& heads) {
-    if (problem_.operation == Operation::shift_slots) return int64_t{0};
-    return tokens_ahead_ != 0 ? tokens_ahead_ * heads.seq_stride : heads.batch_stride;
-  };
   return {operand.in.at(batch, seq),
           operand.out.at(batch, seq),
           operand.in.head_stride,
           operand.out.head_stride,
-          ahead(operand.in),
-          ahead(operand.out),
+          bytes_ahead(operand),
+          prefetch_into_,
           angles,
           0,
           operand.heads};

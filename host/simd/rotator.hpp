@@ -22,10 +22,13 @@ class Rotator {
   [[nodiscard]] HeadRun heads_of_token(const Operand& operand, int64_t batch, int64_t seq,
                                        const float* angles) const;
 
+  [[nodiscard]] Into prefetch_into() const { return prefetch_into_; }
+
   // Also copies the channels that pass through to a separate output.
   void rotate(const HeadRun& run) const;
 
  private:
+  [[nodiscard]] int64_t bytes_ahead(const Operand& operand) const;
   void read_table(const TokenPosition& position, float* angles) const;
 
   const Spec& spec_;
@@ -34,6 +37,7 @@ class Rotator {
   ElementLoops table_loops_{};
   Angle gain_;
   int64_t tokens_ahead_;
+  Into prefetch_into_;
 };
 
 // The bytes of Q, K and V in one token.

@@ -30,6 +30,10 @@ inline void arrange_even_then_odd(const float* natural, float* arranged, int pai
   }
 }
 
+// A number of pairs that is known when compiling, and fills whole blocks. It may stand for an `int64_t`.
+template <int kPairs>
+using FixedPairs = std::integral_constant<int, kPairs>;
+
 // One width's share of every head. It is a function of its own so that the loop's variables fit in registers.
 // The run is a copy, which stores cannot alias.
 template <class T, int kStep, class D, class ForHead>
@@ -40,10 +44,7 @@ HWY_NOINLINE void walk_part(D d, const HeadRun run, int offset, int64_t first, i
     T* out = reinterpret_cast<T*>(run.out + head * run.out_step) + offset;
     const auto block = for_head(d, head, in, out);
     for (int64_t i = first; i < end; i += kStep) {
-      if constexpr (kStep > 2) {
-        prefetch(in + 2 * i, run.in_ahead, 2 * kStep * sizeof(T));
-        prefetch(out + 2 * i, run.out_ahead, 2 * kStep * sizeof(T));
-      }
+      if constexpr (kStep > 2) prefetch(in + 2 * i, run.in_ahead, 2 * kStep * sizeof(T));
       block(i);
     }
   }
@@ -53,13 +54,35 @@ HWY_NOINLINE void walk_part(D d, const HeadRun run, int offset, int64_t first, i
 // on. The widths are those of for_lanes. Returns the number of pairs covered, which is a multiple of
 // `kVectors`.
 template <class T, int kVectors, int kCount = kLanes, class ForHead>
-HWY_INLINE int walk_blocks(const Spec& spec, const HeadRun& run, const ForHead& for_head, int first = 0) {
-  const int end = spec.pairs / (kVectors * kCount) * (kVectors * kCount);
+HWY_INLINE int walk_blocks(const Spec& spec, int64_t pairs, const HeadRun& run, const ForHead& for_head,
+                           int first = 0) {
+  const int end = static_cast<int>(pairs) / (kVectors * kCount) * (kVectors * kCount);
   if (first < end)
     walk_part<T, kVectors * kCount>(Tag<kCount>{}, run, spec.rotary_offset, first, end, for_head);
   if constexpr (kCount > 1)
-    return walk_blocks<T, kVectors, (kCount > 4 ? kCount / 2 : 1)>(spec, run, for_head, end);
+    return walk_blocks<T, kVectors, (kCount > 4 ? kCount / 2 : 1)>(spec, pairs, run, for_head, end);
   return end;
+}
+
+// The same, unrolled and inlined, so that the caller's vectors stay in registers.
+template <class T, int kVectors, int kPairs, class ForHead>
+HWY_INLINE int walk_blocks(const Spec& spec, FixedPairs<kPairs> /*pairs*/, const HeadRun run,
+                           const ForHead& for_head) {
+  static_assert(kPairs % (kVectors * kLanes) == 0);
+  const int offset = spec.rotary_offset;
+  for (int head = 0; head < run.count; ++head) {
+    const T* in = reinterpret_cast<const T*>(run.in + head * run.in_step) + offset;
+    T* out = reinterpret_cast<T*>(run.out + head * run.out_step) + offset;
+    if (run.prefetch_into == Into::l1) {
+      prefetch<Into::l1>(in, run.in_ahead, 2 * kPairs * sizeof(T));
+    } else {
+      prefetch<Into::l2>(in, run.in_ahead, 2 * kPairs * sizeof(T));
+    }
+    const auto block = for_head(Full(), head, in, out);
+    HWY_UNROLL(8)
+    for (int i = 0; i < kPairs; i += kVectors * kLanes) block(i);
+  }
+  return kPairs;
 }
 
 // What a walk does with the turned pairs. `unrounded` also keeps them as f32, in heads that follow one
@@ -68,10 +91,9 @@ enum class Stores { nothing, output, output_and_unrounded };
 
 // `turn_of(d, head)` gives a function `turn(i, x, y)`, which changes pairs whose arranged entries start at
 // `i`.
-template <class T, bool kInterleaved, Stores kStores, class TurnOf>
-HWY_INLINE void walk_pairs(const Spec& spec, const HeadRun& run, const TurnOf& turn_of,
+template <class T, bool kInterleaved, Stores kStores, class Pairs, class TurnOf>
+HWY_INLINE void walk_pairs(const Spec& spec, Pairs pairs, const HeadRun& run, const TurnOf& turn_of,
                            float* unrounded = nullptr) {
-  const int64_t pairs = spec.pairs;
   const auto kept = [unrounded, head_dim = spec.head_dim, offset = spec.rotary_offset](int head) {
     return kStores == Stores::output_and_unrounded ? unrounded + head * head_dim + offset : nullptr;
   };
@@ -86,7 +108,7 @@ HWY_INLINE void walk_pairs(const Spec& spec, const HeadRun& run, const TurnOf& t
   };
   if constexpr (kEvenThenOdd<T, kInterleaved>) {
     const int covered =
-        walk_blocks<T, 2>(spec, run, [=](auto d, int head, const T* in, T* out) ROPEKIT_INLINE_LAMBDA {
+        walk_blocks<T, 2>(spec, pairs, run, [=](auto d, int head, const T* in, T* out) ROPEKIT_INLINE_LAMBDA {
           return [=, turn = turn_of(d, head), keep = kept(head)](int64_t i) ROPEKIT_INLINE_LAMBDA {
             Floats<decltype(d)> x_even, x_odd, y_even, y_odd;
             load_even_odd(d, in + i, x_even, x_odd);
@@ -101,9 +123,9 @@ HWY_INLINE void walk_pairs(const Spec& spec, const HeadRun& run, const TurnOf& t
             if (kStores == Stores::output_and_unrounded) store_in(keep);
           };
         });
-    walk_blocks<T, 1, 1>(spec, run, in_order, covered);
+    if constexpr (std::is_integral_v<Pairs>) walk_blocks<T, 1, 1>(spec, pairs, run, in_order, covered);
   } else {
-    walk_blocks<T, 1>(spec, run, in_order);
+    walk_blocks<T, 1>(spec, pairs, run, in_order);
   }
 }
 

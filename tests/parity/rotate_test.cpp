@@ -80,6 +80,19 @@ TEST_P(Rotate, ASeparateOutputReceivesTheChannelsThatPassThrough) {
   }
 }
 
+TEST_P(Rotate, UnrolledRotarySizesHonourAnOffsetAndASeparateOutput) {
+  for (const int rotary_dim : {64, 128}) {
+    for (const DType dtype : kFloatDTypes) {
+      for (const Pairing pairing : kPairings) {
+        EXPECT_TRUE(matches_oracle(device(), {.rope{200, pairing, 1e4, rotary_dim, 40},
+                                              .dtype = dtype,
+                                              .seq = 2,
+                                              .out_layout = Layout::padded}));
+      }
+    }
+  }
+}
+
 TEST_P(Rotate, MatchesTheOracleOnRandomShapesStridesAndPositions) {
   for (uint64_t seed = 0; seed < 200; ++seed)
     ASSERT_TRUE(matches_oracle(device(), random_scenario(Call::rotate, false, seed)));
