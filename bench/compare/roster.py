@@ -17,13 +17,19 @@ class Contender:
     devices: tuple[str, ...] = ("cpu", "cuda")
     pairings: tuple[str, ...] = ("split_half", "interleaved")
     dtypes: tuple[str, ...] = tuple(DTYPES)
+    head_dims: tuple[int, ...] | None = None  # None is any.
 
     @property
     def installed(self) -> bool:
         return find_spec(self.library) is not None
 
     def takes(self, case: Case) -> bool:
-        return case.device in self.devices and case.pairing in self.pairings and case.dtype in self.dtypes
+        return (
+            case.device in self.devices
+            and case.pairing in self.pairings
+            and case.dtype in self.dtypes
+            and (self.head_dims is None or case.head_dim in self.head_dims)
+        )
 
 
 def _peer(name: str) -> Callable[[Workload], Prepared]:
@@ -46,5 +52,13 @@ CONTENDERS = (
     Contender("torch.compile", "torch", _peer("pytorch:compiled"), False, pairings=_SPLIT),
     Contender("Liger", "liger_kernel", _peer("liger:rotate"), True, _GPU, _SPLIT),
     Contender("FlashInfer, table", "flashinfer", _peer("flash:from_table"), True, _GPU, dtypes=_HALVES),
-    Contender("FlashInfer, no table", "flashinfer", _peer("flash:from_theta"), True, _GPU, dtypes=_HALVES),
+    Contender(
+        "FlashInfer, no table",
+        "flashinfer",
+        _peer("flash:from_theta"),
+        True,
+        _GPU,
+        dtypes=_HALVES,
+        head_dims=(64, 128, 256, 512),
+    ),
 )

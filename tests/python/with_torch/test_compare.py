@@ -50,3 +50,11 @@ def test_far_errors_tell_exact_angles_from_f32_ones():
     results = contest.run([ROPEKIT, named("PyTorch, rotate-half")], [CASE], turns=2)
     assert max(results.errors["ropekit", "f32"]) < 1e-6
     assert results.errors["PyTorch, rotate-half", "f32"][-1] > 1e-2
+
+
+def test_a_peer_sits_out_a_head_size_that_it_does_not_offer():
+    contenders = [ROPEKIT, replace(ROPEKIT, name="narrow", head_dims=(128,))]
+    cases = [CASE, replace(CASE, head_dim=80, tokens=8)]
+    results = contest.run(contenders, cases, turns=2)
+    assert results.failures == []
+    assert ["narrow" in results.timings[case] for case in cases] == [True, False]
