@@ -1,4 +1,4 @@
-# Needs clang. docs/models.md has the commands.
+# Needs clang. docs/testing.md has the commands.
 target_compile_options(ropekit_model PRIVATE -fsanitize=fuzzer-no-link)
 
 add_executable(config_fuzzer config_fuzzer.cpp)
