@@ -4,8 +4,17 @@
 
 namespace ropekit::detail::gpu {
 
+// Two blocks leave a thread 128 registers. sm_75 rounds to bf16 in software, which would spill at that.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+template <class T>
+constexpr int kFusedBoundBlocks = std::is_same_v<T, __nv_bfloat16> ? 1 : 2;
+#else
+template <class T>
+constexpr int kFusedBoundBlocks = 2;
+#endif
+
 template <class T, bool kFp8, bool kInterleaved, int kWidth>
-static __global__ void __launch_bounds__(kMaxBlockThreads, 2)
+static __global__ void __launch_bounds__(kMaxBlockThreads, kFusedBoundBlocks<T>)
     fused_step_kernel(const __grid_constant__ RotationParams p) {
   await_earlier_work(p.dependent_launch);
   if (blockIdx.x >= p.plan.rotating_blocks) return store_v<T, kFp8, kWidth>(p);

@@ -4,8 +4,15 @@
 
 namespace ropekit::detail::gpu {
 
+// Zero leaves the registers to the compiler, which on sm_120 would spill to fit a third block.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1200
+constexpr int kPlainBoundBlocks = 2;
+#else
+constexpr int kPlainBoundBlocks = 0;
+#endif
+
 template <class T, bool kInterleaved, int kWidth>
-static __global__ void __launch_bounds__(kMaxBlockThreads)
+static __global__ void __launch_bounds__(kMaxBlockThreads, kPlainBoundBlocks)
     rotate_kernel(const __grid_constant__ RotationParams p) {
   const Group group = locate(p);
   await_earlier_work(p.dependent_launch);
