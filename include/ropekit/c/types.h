@@ -80,7 +80,8 @@ enum {
   ROPEKIT_FAULT_TABLE_ROW = 1,
   ROPEKIT_FAULT_SLOT = 2,
   ROPEKIT_FAULT_CU_SEQLENS = 4,
-  ROPEKIT_FAULT_POSITION = 8
+  ROPEKIT_FAULT_POSITION = 8,
+  ROPEKIT_FAULT_SCALE = 16
 };
 
 /* Lends the caller's thread pool to ropekit. It must run `task(task_data, i)` for each i in [0, count), and

@@ -4,7 +4,7 @@ from unittest import mock
 
 import numpy as np
 
-from ropekit import LayerNorm, PagedCache, RmsNorm, Rope, _rope, _shortcuts
+from ropekit import LayerNorm, PagedCache, RmsNorm, Rope, _rope_calls, _shortcuts
 
 ROPE = Rope(16, pairing="split_half")
 _WRAPPERS = {"rope": ROPE, "RmsNorm": RmsNorm, "LayerNorm": LayerNorm, "PagedCache": PagedCache}
@@ -63,7 +63,7 @@ def on_both_routes(call, convert=np.asarray):
     outcomes = []
     for closed in (
         mock.patch.object(_shortcuts, "are_open", return_value=False),
-        mock.patch.object(_rope, "library_of", side_effect=AssertionError("the shortcut declined")),
+        mock.patch.object(_rope_calls, "library_of", side_effect=AssertionError("the shortcut declined")),
     ):
         given = arrays(convert)
         with closed:

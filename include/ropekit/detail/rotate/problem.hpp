@@ -47,8 +47,9 @@ struct PositionSource {
   Indices ids;
   Indices offsets;
   Indices cu_seqlens;
-  int64_t sequences;  // The number that `cu_seqlens` describes.
-  int32_t axes;       // The rows of `ids`: one for each of the Rope's axes, or one for all.
+  int64_t sequences;         // The number that `cu_seqlens` describes.
+  int32_t axes;              // The rows of `ids`: one for each of the Rope's axes, or one for all.
+  int64_t last = INT64_MAX;  // A later position, on any axis, is past the lengths at which the Rope is valid.
 };
 
 // A packed table, shaped [rows, rotary_dim]. A row holds its cosines, and then its sines.
