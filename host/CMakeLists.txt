@@ -4,7 +4,8 @@ add_library(ropekit_api OBJECT
   api/attention.cpp api/backward.cpp api/config.cpp api/decay.cpp api/library.cpp api/mrope.cpp api/permute.cpp
   api/rope.cpp api/rotate.cpp api/table.cpp api/theta_search.cpp
   api/check/activation.cpp api/check/backend.cpp api/check/cache.cpp api/check/index.cpp api/check/overlap.cpp
-  api/check/norm.cpp api/check/output.cpp api/check/score.cpp api/check/table.cpp api/check/tensor.cpp)
+  api/check/norm.cpp api/check/output.cpp api/check/score.cpp api/check/slots.cpp api/check/table.cpp
+  api/check/tensor.cpp)
 target_link_libraries(ropekit_api PRIVATE ropekit_internal_headers ropekit_json)
 
 add_library(ropekit_reference OBJECT

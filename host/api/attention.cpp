@@ -2,6 +2,7 @@
 #include "ropekit/c/attention.h"
 
 #include "host/api/check/index.hpp"
+#include "host/api/check/length.hpp"
 #include "host/api/check/overlap.hpp"
 #include "host/api/check/score.hpp"
 #include "host/api/check/scratch.hpp"
@@ -27,13 +28,17 @@ struct CheckedAttention {
         queries(args.queries, "queries", kIntegers) {
     q.require_rank(3, 3, "[tokens, q_heads, head_dim]");
     k.require_rank(3, 3, "[tokens, k_heads, head_dim]");
-    if (q.shape(0) != k.shape(0)) refuse("q has ", q.shape(0), " tokens, but k has ", k.shape(0));
+    if (q.shape(0) != k.shape(0)) {
+      refuse("q has ", q.shape(0), " tokens, but k has ", k.shape(0),
+             advice_if_heads_first(q.shape(1) == k.shape(1)));
+    }
     if (q.shape(0) == 0) refuse("q and k have no tokens, so there is no attention to share out");
     if (args.sinks < 0) refuse("sinks is ", args.sinks, ", but cannot be negative");
     if (args.window < 0) refuse("window is ", args.window, ", but must be at least 1");
     problem.content = checked_real_content(q, k, args.scale, rope);
     problem.q_token_stride = q.stride(0);
     problem.tokens = checked_key_count(q.shape(0), "the number of tokens");
+    check_run_of_positions(0, problem.tokens, last_position(rope), "the tokens");
     problem.buckets = checked_length(edges, "[buckets]");
     problem.edges = list_of(edges);
     problem.query_count = queries ? checked_length(queries, "[count]") : problem.tokens;

@@ -20,8 +20,8 @@ struct CheckedGradients {
   CheckedGradients(const ropekit_tensor& output, const ropekit_tensor& input_grad,
                    const ropekit_tensor& weight, const ropekit_tensor& bias, const GradientNames& names,
                    const Activation& input, const CheckedNorm& norm, const Target& target)
-      : of_output(output, names.of_output, kAnyDType, input.dim, input.merged_heads),
-        of_input(input_grad, names.of_input, kAnyDType, input.dim, input.merged_heads),
+      : of_output(output, names.of_output, kAnyDType, input.dim),
+        of_input(input_grad, names.of_input, kAnyDType, input.dim),
         of_weight(weight, names.of_weight, target.with_f64(only(DType::f32))),
         of_bias(bias, names.of_bias, target.with_f64(only(DType::f32))) {
     for (const Activation* gradient : {&of_output, &of_input}) {
@@ -52,17 +52,18 @@ struct CheckedGradients {
 
 // Everything but the scratch.
 struct CheckedBackward {
-  CheckedBackward(const ropekit_rotate_backward_args& args, const Spec& spec, const Target& target)
+  CheckedBackward(const ropekit_rotate_backward_args& args, const ropekit_rope& rope, const Target& target)
       : forward(args.forward, "forward"),
-        in(*forward, spec, target),
+        in(*forward, rope, target),
         q(args.q_out_grad, args.q_grad, args.q_weight_grad, args.q_bias_grad,
           {"q_out_grad", "q_grad", "q_weight_grad", "q_bias_grad"}, in.q, in.q_norm, target),
         k(args.k_out_grad, args.k_grad, args.k_weight_grad, args.k_bias_grad,
           {"k_out_grad", "k_grad", "k_weight_grad", "k_bias_grad"}, in.k, in.k_norm, target) {
     in.set_inverse(forward->inverse != 0);
     problem = {in.problem, q.views(), k.views(), nullptr};
-    if (target.kind == ROPEKIT_BACKEND_HOST) scratch_bytes = simd::scratch_bytes(spec, problem);
-    if (target.kind == ROPEKIT_BACKEND_CUDA) scratch_bytes = gpu::plan_backward(spec, problem).scratch_bytes;
+    if (target.kind == ROPEKIT_BACKEND_HOST) scratch_bytes = simd::scratch_bytes(rope.spec, problem);
+    if (target.kind == ROPEKIT_BACKEND_CUDA)
+      scratch_bytes = gpu::plan_backward(rope.spec, problem).scratch_bytes;
   }
 
   SizedStruct<ropekit_rotate_args> forward;
@@ -74,7 +75,7 @@ struct CheckedBackward {
 };
 
 void backward_pass(const ropekit_rope& rope, const ropekit_rotate_backward_args& args, const Target& target) {
-  CheckedBackward call(args, rope.spec, target);
+  CheckedBackward call(args, rope, target);
   const auto &q = call.q, &k = call.k;
   const Tensor scratch_view =
       checked_scratch(args.scratch, args.scratch_bytes, call.scratch_bytes, "rotate_backward_size");
@@ -98,7 +99,7 @@ ropekit_status ropekit_rotate_backward_size(const ropekit_rope* rope,
   using namespace ropekit::detail;
   const auto measure = [scratch_bytes](const ropekit_rope& given, const ropekit_rotate_backward_args& call,
                                        const Target& target) {
-    required(scratch_bytes, "scratch_bytes") = CheckedBackward(call, given.spec, target).scratch_bytes;
+    required(scratch_bytes, "scratch_bytes") = CheckedBackward(call, given, target).scratch_bytes;
   };
   return enter(measure, rope, args, backend, error);
 }

@@ -1,8 +1,10 @@
 // The entry points that measure one Rope's position kernel.
 #include "ropekit/c/decay.h"
 
+#include <cstdlib>
 #include <span>
 
+#include "host/api/check/length.hpp"
 #include "host/api/check/overlap.hpp"
 #include "host/api/check/score.hpp"
 #include "host/api/check/scratch.hpp"
@@ -78,6 +80,7 @@ void first_negative(const ropekit_rope& rope, const ropekit_first_negative_args&
   const Tensor view(&required(args.distance, "distance"), DType::i64, {});
   const Argument aligned(view, "distance", only(DType::i64));
   const int64_t limit = checked_key_count(args.limit, "limit");
+  if (limit - 1 > last_position(rope)) refuse_past(last_position(rope), "limit is ", limit);
   dispatch(rope, FirstNegativeProblem::of(rope.spec, rope.attention_factor, limit, args.distance), target);
 }
 
@@ -130,6 +133,8 @@ ropekit_status ropekit_decay_bound(const ropekit_rope* rope, const int64_t* dist
       if (distance < -kMaxDistance || distance > kMaxDistance) {
         refuse("distances holds ", distance, ", but each must be within +-2^32");
       }
+      if (std::abs(distance) > last_position(*rope))
+        refuse_past(last_position(*rope), "distances holds ", distance);
     }
     const DefaultFloatEnvironment environment;
     for (size_t i = 0; i < count; ++i) bounds[i] = reference::decay_bound(*rope, distances[i]);

@@ -20,7 +20,7 @@ void dispatch(const ropekit_rope& rope, const Problem& problem, const Target& ta
     gpu::run(rope.spec, problem, target.cuda);
   } else {
     const DefaultFloatEnvironment environment;
-    reference::run(rope, problem);
+    reference::run(rope, problem, target.host.cancellation);
   }
 }
 

@@ -1,4 +1,4 @@
-// The entry points that describe the library and this machine.
+// The entry points of ropekit/c/types.h, which need no Rope.
 #include "host/api/check/backend.hpp"
 #include "host/api/dtypes.hpp"
 #include "host/simd/target.hpp"
@@ -6,6 +6,21 @@
 #include "ropekit/c/types.h"
 
 using namespace ropekit::detail;
+
+ropekit_tensor ropekit_dense_tensor(const void* data, ropekit_dtype dtype, int32_t rank,
+                                    const int64_t* shape) {
+  ropekit_tensor tensor{const_cast<void*>(data), dtype, rank, {}, {}};
+  if (rank > 0 && shape == nullptr) tensor.rank = -1;
+  if (tensor.rank < 0 || tensor.rank > ROPEKIT_MAX_RANK) return tensor;
+  tensor.strides[ROPEKIT_MAX_RANK - 1] = 1;  // The caller may go on to set the strides in use to 0.
+  uint64_t dense = 1;                        // This may wrap for an absurd shape, which every call refuses.
+  for (int axis = rank - 1; axis >= 0; --axis) {
+    tensor.shape[axis] = shape[axis];
+    tensor.strides[axis] = static_cast<int64_t>(dense);
+    dense *= static_cast<uint64_t>(shape[axis]);
+  }
+  return tensor;
+}
 
 const char* ropekit_version() { return ROPEKIT_VERSION; }
 

@@ -2,6 +2,7 @@
 #include "host/api/check/cache.hpp"
 #include "host/api/check/inputs.hpp"
 #include "host/api/check/output.hpp"
+#include "host/api/check/slots.hpp"
 #include "host/api/dispatch.hpp"
 #include "host/refusal.hpp"
 
@@ -15,7 +16,7 @@ void run(const ropekit_rope& rope, const RotateProblem& problem, const Target& t
 }
 
 void rotate(const ropekit_rope& rope, const ropekit_rotate_args& args, const Target& target) {
-  CheckedInputs in(args, rope.spec, target);
+  CheckedInputs in(args, rope, target);
   const CheckedOutput q(args.q_out, "q_out", args.q_out_scale, "q_out_scale", in.q);
   const CheckedOutput k(args.k_out, "k_out", args.k_out_scale, "k_out_scale", in.k);
   in.require_disjoint({q.written(), k.written(), &in.fault}, q.only_read(), k.only_read(), &q.scale,
@@ -32,7 +33,7 @@ void rotate(const ropekit_rope& rope, const ropekit_rotate_args& args, const Tar
 
 void rotate_and_cache(const ropekit_rope& rope, const ropekit_rotate_and_cache_args& args,
                       const Target& target) {
-  CheckedInputs in(args, rope.spec, target);
+  CheckedInputs in(args, rope, target);
   const CheckedOutput q(args.q_out, "q_out", args.q_out_scale, "q_out_scale", in.q);
   const CheckedCache cache(args, in.k, in.problem);
   in.require_disjoint({q.written(), &in.k, &cache.k_rows, &cache.v_rows, &cache.k_token_scales,
@@ -47,9 +48,7 @@ void rotate_and_cache(const ropekit_rope& rope, const ropekit_rotate_and_cache_a
 }
 
 void shift(const ropekit_rope& rope, const ropekit_shift_args& args, const Target& target) {
-  const int head_dim = rope.spec.head_dim;
-  const Activation k(args.k, "k", target.with_f64(kFloats | kFp8 | only(DType::i8)), head_dim,
-                     has_merged_heads(args.k, head_dim));
+  const Activation k(args.k, "k", target.with_f64(kFloats | kFp8 | only(DType::i8)), rope.spec.head_dim);
   const Argument token_scales(args.token_scales, "token_scales", only(DType::f32));
   const Argument deltas(args.deltas, "deltas", kIntegers);
   const Argument slots(args.slots, "slots", kIntegers);
@@ -59,13 +58,15 @@ void shift(const ropekit_rope& rope, const ropekit_shift_args& args, const Targe
   RotateProblem problem{};
   if (slots) problem.paging = checked_paging(slots, k);
   if (problem.paging.count > kMaxTokens) refuse(slots, ", but the limit is 2^31 tokens");
-  const Tokens tokens = slots ? Tokens{1, problem.paging.count, true} : k.tokens;
+  const Tokens tokens = !slots              ? k.tokens
+                        : slots.rank() == 1 ? Tokens{1, slots.shape(0), true}
+                                            : Tokens{slots.shape(0), slots.shape(1), false};
   problem.operation = slots ? Operation::shift_slots : Operation::shift;
   problem.dtype = k.dtype();
   problem.batch = tokens.batch;
   problem.seq = tokens.seq;
   problem.k = k.in_place();
-  problem.positions = checked_ids(deltas, args.delta, tokens, rope.spec);
+  problem.positions = checked_ids(deltas, args.delta, tokens, slots ? -1 : k.heads, rope.spec);
   if (token_scales) {
     problem.k.token_scales = checked_token_scales(token_scales, k, k.tokens, k.heads);
   } else if (k.dtype() == DType::i8) {

@@ -42,12 +42,13 @@ void through_norm(std::vector<Head>& gradients, std::vector<Head> inputs, const 
 }
 
 void run_operand(const ropekit_rope& rope, const RotateProblem& forward, const Operand& operand,
-                 const OperandGradients& views) {
+                 const OperandGradients& views, const Cancellation& cancellation) {
   const size_t channels = operand.norm.across_heads ? operand.heads * operand.dim : operand.dim;
   ChannelSums sums{std::vector<Real>(channels), std::vector<Real>(channels)};
   RotateProblem transposed = forward;
   transposed.inverse = !forward.inverse;
   for (int64_t token = 0; operand.heads != 0 && token < forward.tokens(); ++token) {
+    cancellation.throw_if_requested();
     const int64_t batch = token / forward.seq, seq = token % forward.seq;
     const std::vector<Position> positions = positions_of(rope, forward, batch, seq);
     std::vector<Head> inputs = load_heads(operand.in, forward.dtype, operand, batch, seq);
@@ -74,9 +75,9 @@ void run_operand(const ropekit_rope& rope, const RotateProblem& forward, const O
 
 }  // namespace
 
-void run(const ropekit_rope& rope, const BackwardProblem& problem) {
-  run_operand(rope, problem.forward, problem.forward.q, problem.q);
-  run_operand(rope, problem.forward, problem.forward.k, problem.k);
+void run(const ropekit_rope& rope, const BackwardProblem& problem, const Cancellation& cancellation) {
+  run_operand(rope, problem.forward, problem.forward.q, problem.q, cancellation);
+  run_operand(rope, problem.forward, problem.forward.k, problem.k, cancellation);
 }
 
 }  // namespace ropekit::detail::reference

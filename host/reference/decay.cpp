@@ -15,7 +15,8 @@ namespace {
 
 class Scorer {
  public:
-  Scorer(const ropekit_rope& rope, const Content& content, int64_t query) : rope_(rope), content_(content) {
+  Scorer(const ropekit_rope& rope, const Content& content, int64_t query, const Cancellation& cancellation)
+      : rope_(rope), content_(content), cancellation_(cancellation) {
     const std::vector<Complex> factors = factors_at(query);
     for (int head = 0; head < content.q_heads; ++head)
       queries_.push_back(rotated(content.query(head), factors));
@@ -23,6 +24,7 @@ class Scorer {
 
   // Each query head's score of key n.
   std::vector<Real> operator()(int64_t n) const {
+    cancellation_.throw_if_requested();
     const std::vector<Complex> factors = content_.rotated ? std::vector<Complex>() : factors_at(n);
     std::vector<Real> scores;
     for (int kv_head = 0; kv_head < content_.kv_heads; ++kv_head) {
@@ -54,6 +56,7 @@ class Scorer {
 
   const ropekit_rope& rope_;
   Content content_;
+  const Cancellation& cancellation_;
   std::vector<Head> queries_;
 };
 
@@ -100,10 +103,10 @@ std::vector<Real> softmax(std::vector<Real> scores) {
 
 // Each head's scores of the keys that one query can see, by distance.
 std::vector<std::vector<Real>> scores_by_distance(const ropekit_rope& rope, const AttentionProblem& problem,
-                                                  int64_t query) {
+                                                  int64_t query, const Cancellation& cancellation) {
   Content content = problem.content;
   content.q = problem.q(query, 0);
-  const Scorer score(rope, content, query);
+  const Scorer score(rope, content, query, cancellation);
   std::vector<std::vector<Real>> rows(content.q_heads);
   for (int64_t distance = 0; distance <= query && distance < problem.window; ++distance) {
     const std::vector<Real> scores = score(query - distance);
@@ -114,8 +117,8 @@ std::vector<std::vector<Real>> scores_by_distance(const ropekit_rope& rope, cons
 
 }  // namespace
 
-void run(const ropekit_rope& rope, const ScoresProblem& problem) {
-  const Scorer score(rope, problem.content, problem.line.query);
+void run(const ropekit_rope& rope, const ScoresProblem& problem, const Cancellation& cancellation) {
+  const Scorer score(rope, problem.content, problem.line.query, cancellation);
   const std::vector<Real> hidden(problem.content.q_heads, -std::numeric_limits<Real>::infinity());
   for (int64_t n = 0; n < problem.line.num_keys; ++n) {
     const std::vector<Real> scores = masked(problem.line, n) ? hidden : score(n);
@@ -123,10 +126,10 @@ void run(const ropekit_rope& rope, const ScoresProblem& problem) {
   }
 }
 
-void run(const ropekit_rope& rope, const BucketsProblem& problem) {
+void run(const ropekit_rope& rope, const BucketsProblem& problem, const Cancellation& cancellation) {
   const KeyLine& line = problem.line;
   const int heads = problem.content.q_heads;
-  const Scorer score(rope, problem.content, line.query);
+  const Scorer score(rope, problem.content, line.query, cancellation);
   std::vector<Tally> tallies(problem.buckets * heads);
   for (int64_t n = 0; n < line.num_keys && !masked(line, n); ++n) {
     const int64_t bucket = std::abs(n - line.query) / problem.bucket_size;
@@ -143,20 +146,20 @@ void run(const ropekit_rope& rope, const BucketsProblem& problem) {
   }
 }
 
-void run(const ropekit_rope& rope, const FirstNegativeProblem& problem) {
-  const Scorer score(rope, problem.content, 0);
+void run(const ropekit_rope& rope, const FirstNegativeProblem& problem, const Cancellation& cancellation) {
+  const Scorer score(rope, problem.content, 0, cancellation);
   int64_t distance = 0;
   while (distance < problem.limit && score(distance)[0] >= 0) ++distance;
   *problem.distance = distance < problem.limit ? distance : -1;
 }
 
-void run(const ropekit_rope& rope, const AttentionProblem& problem) {
+void run(const ropekit_rope& rope, const AttentionProblem& problem, const Cancellation& cancellation) {
   const int heads = problem.content.q_heads;
   std::vector<std::vector<Real>> mass(heads, std::vector<Real>(problem.buckets));
   std::vector<Real> sink(heads);
   for (int64_t i = 0; i < problem.query_count; ++i) {
     const int64_t query = problem.query(i);
-    const auto scores = scores_by_distance(rope, problem, query);
+    const auto scores = scores_by_distance(rope, problem, query, cancellation);
     for (int head = 0; head < heads; ++head) {
       const std::vector<Real> weights = softmax(scores[head]);
       for (int64_t distance = 0, bucket = 0; distance < std::ssize(weights); ++distance) {

@@ -60,13 +60,17 @@ int encode(const Format& format, Real value) {
 }  // namespace
 
 Complex turn(int64_t position, double frequency) {
-  // The whole product would be rounded. With 27 bits of the frequency in each part, neither product is.
+  // The whole product would be rounded. That of 32 bits of the position and 27 of the frequency is not.
   int exponent = 0;
   const double high = std::trunc(std::ldexp(std::frexp(frequency, &exponent), 26));
   const double head = std::ldexp(high, exponent - 26);
-  const Real first = static_cast<Real>(position) * head;
-  const Real second = static_cast<Real>(position) * (frequency - head);
-  return Complex(std::cos(first), std::sin(first)) * Complex(std::cos(second), std::sin(second));
+  const auto by = [&](int64_t part) {
+    const Real first = static_cast<Real>(part) * head;
+    const Real second = static_cast<Real>(part) * (frequency - head);
+    return Complex(std::cos(first), std::sin(first)) * Complex(std::cos(second), std::sin(second));
+  };
+  const int64_t low = position % (int64_t{1} << 32);
+  return low == position ? by(low) : by(low) * by(position - low);
 }
 
 Real load(const void* data, DType dtype, int64_t index) {

@@ -11,7 +11,7 @@ namespace ropekit::detail::reference {
 using Real = long double;
 using Complex = std::complex<Real>;
 
-// e^(i * position * frequency), good to 1e-18 for |position| < 2^37.
+// e^(i * position * frequency), good to 1e-18 at every position.
 Complex turn(int64_t position, double frequency);
 
 // Element `index` of a contiguous array of any floating dtype, or of i8.

@@ -40,6 +40,22 @@ void store_head(const Head& head, const Output& to, char* data, int index, char*
   for (int i = 0; i < std::ssize(head); ++i) store(data, to.dtype, i, head[i] / scale);
 }
 
+// Stores the codes that a shift has rotated. Their scale stays unless one of them would round past the
+// largest code. It then doubles in e4m3, and grows by at least a quarter in i8.
+void store_shifted_codes(const Head& codes, DType dtype, char* data, char* token_scale) {
+  if (!std::ranges::all_of(codes, [](Real x) { return std::isfinite(x); })) {
+    store(token_scale, DType::f32, 0, NAN);
+    return static_cast<void>(std::memset(data, 0, codes.size()));
+  }
+  Real largest = 0;
+  for (const Real x : codes) largest = std::max(largest, std::abs(x));
+  Real growth = 1;
+  if (dtype == DType::i8 && std::round(largest) > 127) growth = std::max(Real{1.25}, largest / 127);
+  if (dtype == DType::f8_e4m3 && std::round(largest / 32) * 32 > 448) growth = 2;
+  store(token_scale, DType::f32, 0, load(token_scale, DType::f32) * growth);
+  for (int i = 0; i < std::ssize(codes); ++i) store(data, dtype, i, codes[i] / growth);
+}
+
 char* token_scale_at(const Operand& operand, int64_t block, int64_t row, int head) {
   return operand.token_scales.data != nullptr ? operand.token_scales.at(block, row, head) : nullptr;
 }
@@ -48,21 +64,19 @@ char* token_scale_at(const Operand& operand, int64_t block, int64_t row, int hea
 std::vector<Head> transform(const Spec& spec, const RotateProblem& problem, const Operand& operand,
                             const Factors& factors, int64_t batch, int64_t seq) {
   const NormOrder order = operand.norm.order;
-  const auto own_scale = [&](int h) {
-    return problem.shifts() ? token_scale_at(operand, batch, seq, h) : nullptr;
-  };
   std::vector<Head> heads = load_heads(operand.in, problem.dtype, operand, batch, seq);
-  for (int h = 0; h < operand.heads && own_scale(h) != nullptr; ++h) {
-    for (Real& x : heads[h]) x *= load(own_scale(h), DType::f32);
-  }
   if (order == NormOrder::before_rotation) normalize(heads, operand, problem.dtype);
   for (int h = 0; h < operand.heads; ++h) rotate(heads[h], spec, factors[h]);
   if (order == NormOrder::after_rotation) normalize(heads, operand, problem.dtype);
 
   for (int h = 0; h < operand.heads; ++h) {
     char* out = operand.out.at(batch, seq, h);
-    if (order != NormOrder::none || operand.out.dtype != problem.dtype || own_scale(h) != nullptr) {
-      store_head(heads[h], operand.out, out, h, own_scale(h));
+    if (problem.shifts() && operand.token_scales.data != nullptr) {
+      store_shifted_codes(heads[h], problem.dtype, out, operand.token_scales.at(batch, seq, h));
+      continue;
+    }
+    if (order != NormOrder::none || operand.out.dtype != problem.dtype) {
+      store_head(heads[h], operand.out, out, h, nullptr);
       continue;
     }
     std::memmove(out, operand.in.at(batch, seq, h),
@@ -102,13 +116,17 @@ void run_token(const ropekit_rope& rope, const RotateProblem& problem, int64_t t
 
 }  // namespace
 
-void run(const ropekit_rope& rope, const RotateProblem& problem) {
-  for (int64_t token = 0; token < problem.tokens(); ++token) run_token(rope, problem, token);
+void run(const ropekit_rope& rope, const RotateProblem& problem, const Cancellation& cancellation) {
+  for (int64_t token = 0; token < problem.tokens(); ++token) {
+    cancellation.throw_if_requested();
+    run_token(rope, problem, token);
+  }
 }
 
-void run(const ropekit_rope& rope, const TableProblem& problem) {
+void run(const ropekit_rope& rope, const TableProblem& problem, const Cancellation& cancellation) {
   const Table& table = problem.table;
   for (int64_t row = 0; row < table.rows; ++row) {
+    cancellation.throw_if_requested();
     for (int i = 0; i < rope.spec.pairs; ++i) {
       const Complex factor = turn(sum(problem.start, row), rope.inv_freq[i]) * Real{rope.attention_factor};
       store(table.data + row * table.row_stride, table.dtype, i, factor.real());
@@ -117,10 +135,11 @@ void run(const ropekit_rope& rope, const TableProblem& problem) {
   }
 }
 
-void run(const ropekit_rope& rope, const PermuteProblem& problem) {
+void run(const ropekit_rope& rope, const PermuteProblem& problem, const Cancellation& cancellation) {
   const Spec& spec = rope.spec;
   std::vector<uint64_t> head(spec.head_dim);
   for (int64_t line = 0; line < problem.line_count(); ++line) {
+    cancellation.throw_if_requested();
     const char* in = problem.in.data;
     char* out = problem.out.data;
     for (int64_t axis = 0, rest = line; axis < ROPEKIT_MAX_RANK; rest /= problem.lines[axis++]) {

@@ -1,6 +1,7 @@
 // Where a host call runs: which instructions, and which threads.
 #pragma once
 
+#include "host/cancellation.hpp"
 #include "ropekit/c/types.h"
 
 namespace ropekit::detail::simd {
@@ -10,6 +11,7 @@ struct Target {
   int threads;
   ropekit_parallel_for parallel_for;
   void* pool;
+  Cancellation cancellation;
 };
 
 bool supported(ropekit_simd simd) noexcept;

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
 #include <system_error>
 #include <thread>
 #include <vector>
@@ -17,12 +20,17 @@ constexpr int64_t kBytesPerThread = int64_t{4} << 20;
 constexpr int64_t kBytesPerPoolTask = int64_t{128} << 10;
 // Our threads take small tasks as they go, so one that starts late costs little.
 constexpr int kTasksPerThread = 16;
+// How often a call asks whether it is cancelled: while it works, and while it waits for its other threads.
+constexpr int64_t kBytesPerAsking = int64_t{32} << 20;
+constexpr std::chrono::milliseconds kWaitPerAsking{10};
 
 struct Job {
   RangeFunction function;
   const void* body;
   int64_t items;
   int32_t tasks;
+  int64_t bytes_per_item;
+  const Cancellation& cancellation;
 
   [[nodiscard]] int64_t boundary(int64_t task) const {
     return items / tasks * task + std::min(task, items % tasks);
@@ -32,13 +40,25 @@ struct Job {
 void run_task(void* erased, int32_t task) {
   const Job& job = *static_cast<const Job*>(erased);
   const DefaultFloatMode mode;
-  job.function(job.body, job.boundary(task), job.boundary(task + 1));
+  int64_t begin = job.boundary(task);
+  const int64_t end = job.boundary(task + 1);
+  const int64_t piece = job.cancellation.possible() ? kBytesPerAsking / job.bytes_per_item + 1 : end - begin;
+  for (; begin < end; begin += piece) {
+    if (begin != 0 && job.cancellation.requested()) return;
+    job.function(job.body, begin, std::min(begin + piece, end));
+  }
 }
 
 void run_on_new_threads(Job& job, int threads) {
   std::atomic<int32_t> next{0};
+  std::mutex lock;
+  std::condition_variable progress;
+  size_t finished = 0;
   const auto work = [&] {
     for (int32_t task = next++; task < job.tasks; task = next++) run_task(&job, task);
+    const std::lock_guard held(lock);
+    ++finished;
+    progress.notify_one();
   };
   std::vector<std::jthread> helpers;
   helpers.reserve(threads - 1);
@@ -48,15 +68,22 @@ void run_on_new_threads(Job& job, int threads) {
     // Outputs are already changing, so the call must finish: with the threads that it did get.
   }
   work();
+  // Only the calling thread may be able to learn of a cancellation, as in Python.
+  const auto all_finish_soon = [&] {
+    std::unique_lock held(lock);
+    return progress.wait_for(held, kWaitPerAsking, [&] { return finished > helpers.size(); });
+  };
+  while (job.cancellation.possible() && !all_finish_soon() && !job.cancellation.requested()) {
+  }
 }
 
 }  // namespace
 
 void for_ranges(const Target& target, int64_t items, int64_t bytes_per_item, RangeFunction function,
                 const void* body) {
-  Job job{function, body, items, 1};
+  Job job{function, body, items, 1, std::max<int64_t>(bytes_per_item, 1), target.cancellation};
   const int64_t share = target.parallel_for != nullptr ? kBytesPerPoolTask : kBytesPerThread;
-  const int64_t repaid = target.threads > 1 ? items / (share / std::max<int64_t>(bytes_per_item, 1) + 1) : 1;
+  const int64_t repaid = target.threads > 1 ? items / (share / job.bytes_per_item + 1) : 1;
   const auto threads = static_cast<int>(std::min<int64_t>(repaid, target.threads));
   if (threads <= 1) {
     run_task(&job, 0);
@@ -67,6 +94,7 @@ void for_ranges(const Target& target, int64_t items, int64_t bytes_per_item, Ran
     job.tasks = static_cast<int32_t>(std::min<int64_t>(items, threads * kTasksPerThread));
     run_on_new_threads(job, threads);
   }
+  target.cancellation.finish();
 }
 
 }  // namespace ropekit::detail::simd

@@ -24,7 +24,8 @@ class DeviceRope {
   explicit DeviceRope(const ropekit_rope_info& info)
       : channels_{info.head_dim, info.rotary_dim / 2, info.rotary_offset,
                   info.pairing == ROPEKIT_INTERLEAVED},
-        attention_factor_(static_cast<float>(info.attention_factor)) {
+        attention_factor_(static_cast<float>(info.attention_factor)),
+        last_(info.max_valid_length == INT64_MAX ? INT64_MAX : info.max_valid_length - 1) {
     if (info.rotary_dim > ROPEKIT_MAX_ROTARY_DIM || info.axes > ROPEKIT_MAX_AXES) {
       throw Error(Status::invalid_argument,
                   "this Rope has rotary_dim " + std::to_string(info.rotary_dim) + " and " +
@@ -48,8 +49,21 @@ class DeviceRope {
   // With M-RoPE a token has several positions. This says which of them the pair reads.
   [[nodiscard]] ROPEKIT_HD int axis(int pair) const { return axis_[pair]; }
 
-  // Work this out once for a token, and reuse it across heads.
+  // This is false past the valid lengths of a LongRoPE or dynamic NTK Rope.
+  [[nodiscard]] ROPEKIT_HD bool is_valid_at(int64_t position) const { return position <= last_; }
+
+  // Work this out once for a token, and reuse it across heads. At a position where the Rope is not valid, a
+  // kernel traps and host code throws.
   [[nodiscard]] ROPEKIT_HD Angle angle(int pair, int64_t position) const {
+    if (!is_valid_at(position)) {
+#ifdef __CUDA_ARCH__
+      __trap();
+#else
+      throw Error(Status::invalid_argument, "position " + std::to_string(position) +
+                                                " is past this Rope's valid lengths; build it with a seq_len "
+                                                "above that position");
+#endif
+    }
     return detail::angle_of(position, step_[pair], {attention_factor_, attention_factor_});
   }
 
@@ -67,6 +81,7 @@ class DeviceRope {
   uint8_t axis_[ROPEKIT_MAX_ROTARY_DIM / 2]{};
   detail::Channels channels_;
   float attention_factor_;
+  int64_t last_;
 };
 
 }  // namespace ROPEKIT_RELEASE

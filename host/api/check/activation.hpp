@@ -18,13 +18,15 @@ struct Tokens {
   bool operator==(const Tokens&) const = default;
 };
 
-// Whether a tensor can only be [batch, seq, heads * head_dim]. With one head it reads as [tokens, heads,
-// head_dim].
-bool has_merged_heads(const ropekit_tensor& tensor, int64_t head_dim);
+// Ends a message about shapes that would fit if the axes of the tokens and the heads were exchanged.
+inline const char* advice_if_heads_first(bool would_fit) {
+  return would_fit ? "; if the heads come before the tokens, transpose those two axes, which needs no copy"
+                   : "";
+}
 
 // An argument seen as [batch, seq, heads, head_dim]. An absent one has no heads.
 struct Activation : Argument {
-  Activation(const ropekit_tensor& tensor, const char* name, DTypes dtypes, int64_t head_dim, bool merged,
+  Activation(const ropekit_tensor& tensor, const char* name, DTypes dtypes, int64_t head_dim,
              const char* head_dim_source = "this Rope was built for");
 
   // Each of these passes an absent argument. The last includes the tokens.
@@ -40,7 +42,6 @@ struct Activation : Argument {
   Tokens tokens{};
   int32_t heads = 0;
   int32_t dim;
-  bool merged_heads;  // In this call, three axes are [batch, seq, heads * head_dim].
   Heads view{};
 };
 

@@ -9,6 +9,8 @@ constexpr int kMaxThreads = 4096;
 constexpr int kPoolTasks = 64;
 
 simd::Target checked_host(const ropekit_backend& backend) {
+  if (backend.kind != ROPEKIT_BACKEND_HOST)
+    return {0, 0, nullptr, nullptr, {backend.cancelled, backend.cancel_data}};
   if (backend.threads < 0 || backend.threads > kMaxThreads) {
     refuse("threads is ", backend.threads, ", but must be from 0 to ", kMaxThreads);
   }
@@ -19,7 +21,10 @@ simd::Target checked_host(const ropekit_backend& backend) {
   }
   const int unset_threads = backend.parallel_for != nullptr ? kPoolTasks : 1;
   return {backend.simd != 0 ? backend.simd : simd::best(),
-          backend.threads != 0 ? backend.threads : unset_threads, backend.parallel_for, backend.pool};
+          backend.threads != 0 ? backend.threads : unset_threads,
+          backend.parallel_for,
+          backend.pool,
+          {backend.cancelled, backend.cancel_data}};
 }
 
 gpu::Target checked_cuda(const ropekit_backend& backend) {
@@ -36,17 +41,11 @@ gpu::Target checked_cuda(const ropekit_backend& backend) {
 Target checked_target(const ropekit_backend* backend) {
   const SizedStruct fields(backend, "backend");
   const ropekit_backend& given = *fields;
-  Target target{};
-  target.kind = given.kind;
-  if (given.kind == ROPEKIT_BACKEND_HOST) {
-    target.host = checked_host(given);
-  } else if (given.kind == ROPEKIT_BACKEND_CUDA) {
-    target.cuda = checked_cuda(given);
-    if (given.fault != nullptr) target.fault = Tensor(given.fault, DType::i32, {});
-  } else if (given.kind != ROPEKIT_BACKEND_REFERENCE) {
+  if (given.kind < ROPEKIT_BACKEND_HOST || given.kind > ROPEKIT_BACKEND_REFERENCE)
     refuse("backend.kind is ", given.kind, ", but must be host, cuda or reference");
-  }
-  return target;
+  const bool cuda = given.kind == ROPEKIT_BACKEND_CUDA;
+  return {given.kind, checked_host(given), cuda ? checked_cuda(given) : gpu::Target{},
+          cuda && given.fault != nullptr ? Tensor(given.fault, DType::i32, {}) : Tensor()};
 }
 
 }  // namespace ropekit::detail

@@ -12,7 +12,7 @@ namespace ropekit::detail {
 // Holds the fields of a ropekit_backend once they have been checked.
 struct Target {
   ropekit_backend_kind kind;
-  simd::Target host;
+  simd::Target host;  // The reference back end uses only its cancellation.
   gpu::Target cuda;
   ropekit_tensor fault;  // The overlap check sees the fault word as this tensor. It is absent on the CPU.
 

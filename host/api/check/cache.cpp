@@ -1,7 +1,7 @@
 #include "host/api/check/cache.hpp"
 
-#include "host/api/check/index.hpp"
 #include "host/api/check/output.hpp"
+#include "host/api/check/slots.hpp"
 #include "host/refusal.hpp"
 
 namespace ropekit::detail {
@@ -59,10 +59,11 @@ CheckedCache::CheckedCache(const ropekit_rotate_and_cache_args& args, const Acti
       k_token_scales(options->k_token_scales, "k_token_scales", only(DType::f32)),
       v_token_scales(options->v_token_scales, "v_token_scales", only(DType::f32)),
       slots(args.slots, "slots", kIntegers),
-      v(args.v, "v", kAnyDType, v_dim(v_rows, args.v), k.merged_heads, "cache.v holds heads of") {
+      v(args.v, "v", kAnyDType, v_dim(v_rows, args.v), "cache.v holds heads of") {
   problem.paging = checked_paging(slots, k_rows);
-  const int64_t tokens = k.tokens.batch * k.tokens.seq;
-  if (problem.paging.count > tokens) refuse(slots, ", but there are only ", tokens, " tokens");
+  check_slots_cover(slots, k.tokens);
+  if (k_rows.shape(2) != k.heads && k_rows.shape(1) == k.heads)
+    refuse(k_rows, ", but must be ", kLayout, " with ", k.heads, " heads", advice_if_heads_first(true));
   k_rows.require_shape({k_rows.shape(0), k_rows.shape(1), k.heads, k.dim}, kLayout);
   store_in(k_rows, k_scale, k_token_scales, problem.k);
   if (!v_rows) {

@@ -1,10 +1,17 @@
 #include "host/api/check/index.hpp"
 
+#include "host/api/check/length.hpp"
+#include "host/api/check/slots.hpp"
 #include "host/refusal.hpp"
 #include "ropekit/detail/rotate/token.hpp"
 
 namespace ropekit::detail {
 namespace {
+
+// Whether every sequence's positions count up from `start`, so that they are known without reading an index.
+bool counts_from_start(const PositionSource& source) {
+  return !source.ids.given() && !source.offsets.given() && !source.cu_seqlens.given();
+}
 
 void check_boundaries(const PositionSource& source, int64_t tokens) {
   const Indices& boundaries = source.cu_seqlens;
@@ -20,28 +27,56 @@ void check_boundaries(const PositionSource& source, int64_t tokens) {
   }
 }
 
-void check_table_rows(const RotateProblem& problem) {
-  for (int64_t token = 0; token < problem.tokens(); ++token) {
+// Calls `check(token, batch, seq)` for each token.
+template <class Check>
+void for_tokens(const RotateProblem& problem, const Check& check) {
+  for (int64_t batch = 0, token = 0; batch < problem.batch; ++batch) {
+    for (int64_t seq = 0; seq < problem.seq; ++seq) check(token++, batch, seq);
+  }
+}
+
+void check_whole_positions(const RotateProblem& problem) {
+  for_tokens(problem, [&](int64_t token, int64_t batch, int64_t seq) {
     TokenPosition position{};
-    if (find_position(problem, token / problem.seq, token % problem.seq, position) == 0) continue;
+    if (find_position(problem, batch, seq, position) == 0) return;
+    if (!problem.table.given())
+      refuse_past(problem.positions.last, "token ", token, " has position ", position.latest());
     for (const int64_t row : position.axis) {
       if (row < 0 || row >= problem.table.rows) {
         refuse("token ", token, " has position ", row, ", but table has ", problem.table.rows, " rows");
       }
     }
-  }
+  });
 }
 
-void check_fractional_ids(const RotateProblem& problem) {
-  const Indices& ids = problem.positions.ids;
-  for (int64_t token = 0; token < problem.tokens(); ++token) {
-    for (int axis = 0; axis < problem.positions.axes; ++axis) {
-      const char* entry = ids.entry(axis, token / problem.seq, token % problem.seq);
-      if (FixedPosition position{}; read_fixed(entry, ids.wide, position)) continue;
+void check_fractional_positions(const RotateProblem& problem) {
+  const PositionSource& source = problem.positions;
+  for_tokens(problem, [&](int64_t token, int64_t batch, int64_t seq) {
+    for (int axis = 0; axis < source.axes; ++axis) {
+      FixedPosition position{};
+      if (find_position_on(axis, problem, batch, seq, position) == 0) continue;
+      const char* entry = source.ids.entry(axis, batch, seq);
       const double id =
-          ids.wide ? *reinterpret_cast<const double*>(entry) : *reinterpret_cast<const float*>(entry);
+          source.ids.wide ? *reinterpret_cast<const double*>(entry) : *reinterpret_cast<const float*>(entry);
+      if (read_fixed(entry, source.ids.wide, position))
+        refuse_past(source.last, "token ", token, " has position ", static_cast<double>(source.start) + id);
       refuse("token ", token, " has position ", id, ", but a position must be finite and within 2^31");
     }
+  });
+}
+
+// Batched ids of two axes are [batch, seq]. For an M-RoPE they may have been meant as [axes, seq].
+void check_batch_of_ids(const Argument& ids, int64_t batch, int axes) {
+  const int64_t rows = ids.shape(-2);
+  if (rows == 1) return;
+  const bool may_be_axes = ids.rank() == 2 && rows == axes;
+  if (rows != batch) {
+    refuse(ids, ", but the batch is ", batch, may_be_axes ? "; for a row per axis, pass [axes, 1, seq]" : "");
+  }
+  if (may_be_axes && ids.stride(0) != 0) {
+    refuse(ids,
+           ", which could be [batch, seq] or [axes, seq], since the batch and this Rope's axes are both ",
+           axes, "; pass [axes, 1, seq] for a row per axis, or [1, batch, seq] for a row per sequence");
   }
 }
 
@@ -56,7 +91,8 @@ Indices list_of(const Argument& list) {
           !includes(kIntegers, static_cast<ropekit_dtype>(list.dtype()))};
 }
 
-PositionSource checked_ids(const Argument& ids, int64_t start, const Tokens& tokens, const Spec& spec) {
+PositionSource checked_ids(const Argument& ids, int64_t start, const Tokens& tokens, int heads,
+                           const Spec& spec) {
   PositionSource source{start, {}, {}, {}, 0, 1};
   if (!ids) return source;
   const int full_rank = tokens.flat ? 2 : 3;
@@ -64,10 +100,11 @@ PositionSource checked_ids(const Argument& ids, int64_t start, const Tokens& tok
                    tokens.flat ? "[tokens] or [axes, tokens]" : "[seq], [batch, seq] or [axes, batch, seq]");
   source.ids = list_of(ids);
   if (ids.shape(-1) != tokens.seq) {
-    refuse(ids, ", but the input has ", tokens.seq, tokens.flat ? " tokens" : " tokens in each sequence");
+    refuse(ids, ", but the input has ", tokens.seq, tokens.flat ? " tokens" : " tokens in each sequence",
+           advice_if_heads_first(ids.shape(-1) == heads));
   }
   if (!tokens.flat && ids.rank() > 1) {
-    if (ids.shape(-2) != 1 && ids.shape(-2) != tokens.batch) refuse(ids, ", but the batch is ", tokens.batch);
+    check_batch_of_ids(ids, tokens.batch, spec.axes);
     source.ids.batch_stride = ids.stride(-2);
   }
   if (ids.rank() == full_rank && ids.shape(0) != 1) {
@@ -80,11 +117,12 @@ PositionSource checked_ids(const Argument& ids, int64_t start, const Tokens& tok
   return source;
 }
 
-CheckedPositions::CheckedPositions(const ropekit_positions& given, const Tokens& tokens, const Spec& spec)
+CheckedPositions::CheckedPositions(const ropekit_positions& given, const Activation& input, const Spec& spec)
     : ids(given.ids, "positions", kIntegers | only(DType::f32) | only(DType::f64)),
       offsets(given.offsets, "offsets", kIntegers),
       cu_seqlens(given.cu_seqlens, "cu_seqlens", kIntegers),
-      source(checked_ids(ids, given.start, tokens, spec)) {
+      source(checked_ids(ids, given.start, input.tokens, input.heads, spec)) {
+  const Tokens& tokens = input.tokens;
   if (ids && (offsets || cu_seqlens)) refuse("give position ids, or offsets and cu_seqlens, but not both");
   source.sequences = tokens.batch;
   if (cu_seqlens) {
@@ -99,23 +137,22 @@ CheckedPositions::CheckedPositions(const ropekit_positions& given, const Tokens&
   }
 }
 
-Paging checked_paging(const Argument& slots, const Argument& cache) {
-  cache.require_rank(4, 4, "[blocks, block_size, heads, dim]");
-  slots.require_rank(1, 1, "[count]");
-  return {list_of(slots), slots.shape(0), greater<int64_t>(cache.shape(1), 1),
-          cache.shape(0) * cache.shape(1)};
+void limit_positions(RotateProblem& problem, int64_t last) {
+  PositionSource& source = problem.positions;
+  source.last = last;
+  if (counts_from_start(source) && problem.batch != 0)
+    check_run_of_positions(source.start, problem.seq, last, "the tokens");
 }
 
 void check_index_values(const RotateProblem& problem) {
-  if (problem.positions.cu_seqlens.given()) check_boundaries(problem.positions, problem.seq);
-  if (problem.table.given()) check_table_rows(problem);
-  if (problem.positions.ids.fractional) check_fractional_ids(problem);
-  const Paging& paging = problem.paging;
-  for (int64_t i = 0; i < paging.count; ++i) {
-    if (paging.slots[i] >= paging.capacity) {
-      refuse("slots[", i, "] is ", paging.slots[i], ", but the cache has ", paging.capacity, " slots");
-    }
+  const PositionSource& source = problem.positions;
+  if (source.cu_seqlens.given()) check_boundaries(source, problem.seq);
+  if (source.ids.fractional) {
+    check_fractional_positions(problem);
+  } else if (problem.table.given() || (source.last != INT64_MAX && !counts_from_start(source))) {
+    check_whole_positions(problem);
   }
+  if (problem.paging.count != 0) check_slot_values(problem.paging);
 }
 
 }  // namespace ropekit::detail

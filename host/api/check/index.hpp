@@ -1,4 +1,4 @@
-// Checks of positions and slots.
+// Checks of positions, and of the indices that are read with them.
 #pragma once
 
 #include "host/api/check/activation.hpp"
@@ -8,11 +8,12 @@ namespace ropekit::detail {
 // Views the last axis of an argument as a list.
 Indices list_of(const Argument& list);
 
-// Reads `ids` as one position, or one for each axis, for every token.
-PositionSource checked_ids(const Argument& ids, int64_t start, const Tokens& tokens, const Spec& spec);
+// Reads `ids` as one position, or one for each axis, for every token. `heads` only serves a message.
+PositionSource checked_ids(const Argument& ids, int64_t start, const Tokens& tokens, int heads,
+                           const Spec& spec);
 
 struct CheckedPositions {
-  CheckedPositions(const ropekit_positions& given, const Tokens& tokens, const Spec& spec);
+  CheckedPositions(const ropekit_positions& given, const Activation& input, const Spec& spec);
 
   Argument ids;
   Argument offsets;
@@ -20,9 +21,10 @@ struct CheckedPositions {
   PositionSource source{};
 };
 
-Paging checked_paging(const Argument& slots, const Argument& cache);
+// Sets the problem's last position, and refuses a later one if that needs no index to be read.
+void limit_positions(RotateProblem& problem, int64_t last);
 
-// Refuses what a kernel would skip and flag. The indices must be in host memory.
+// Refuses what a kernel would report as a fault. The indices must be in host memory.
 void check_index_values(const RotateProblem& problem);
 
 }  // namespace ropekit::detail

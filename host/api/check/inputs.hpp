@@ -3,6 +3,7 @@
 
 #include "host/api/check/backend.hpp"
 #include "host/api/check/index.hpp"
+#include "host/api/check/length.hpp"
 #include "host/api/check/norm.hpp"
 #include "host/api/check/overlap.hpp"
 #include "host/api/check/table.hpp"
@@ -11,12 +12,11 @@ namespace ropekit::detail {
 
 struct CheckedInputs {
   template <class Args>
-  CheckedInputs(const Args& args, const Spec& spec, const Target& target)
-      : merged_heads(has_merged_heads(args.q, spec.head_dim) || has_merged_heads(args.k, spec.head_dim)),
-        q(args.q, "q", target.with_f64(kFloats), spec.head_dim, merged_heads),
-        k(args.k, "k", target.with_f64(kFloats), spec.head_dim, merged_heads),
-        positions(args.positions, first().tokens, spec),
-        table(args.table, args.cos, args.sin, q, k, spec),
+  CheckedInputs(const Args& args, const ropekit_rope& rope, const Target& target)
+      : q(args.q, "q", target.with_f64(kFloats), rope.spec.head_dim),
+        k(args.k, "k", target.with_f64(kFloats), rope.spec.head_dim),
+        positions(args.positions, first(), rope.spec),
+        table(args.table, args.cos, args.sin, q, k, rope.spec),
         q_norm(args.q_norm, args.q_norm_options, kQNormNames, q),
         k_norm(args.k_norm, args.k_norm_options, kKNormNames, k),
         fault(target.fault, "fault", kIntegers) {
@@ -33,6 +33,8 @@ struct CheckedInputs {
       fail(Status::invalid_dtype, "positions has dtype ", name(positions.ids.dtype()),
            ", but a table's rows need i32 or i64");
     }
+    if (!positions.ids && !positions.offsets) table.require_no_batch_axis(first().tokens);
+    if (!table.packed && !table.cos) limit_positions(problem, last_position(rope));
   }
 
   [[nodiscard]] const Activation& first() const {
@@ -53,7 +55,6 @@ struct CheckedInputs {
                     &table.cos, &table.sin, &q_norm.weight, &k_norm.weight, &q_norm.bias, &k_norm.bias});
   }
 
-  bool merged_heads;
   Activation q;
   Activation k;
   CheckedPositions positions;

@@ -33,7 +33,7 @@ Heads checked_token_scales(const Argument& scales, const Argument& rows, const T
 
 CheckedOutput::CheckedOutput(const ropekit_tensor& given, const char* name, const ropekit_tensor& given_scale,
                              const char* scale_name, const Activation& input)
-    : tensor(given, name, kAnyDType, input.dim, input.merged_heads),
+    : tensor(given, name, kAnyDType, input.dim),
       scale(given_scale, scale_name, only(DType::f32)),
       output(input.in_place().out),
       input_(&input) {

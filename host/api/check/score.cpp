@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "host/api/check/activation.hpp"
+#include "host/api/check/length.hpp"
 #include "host/refusal.hpp"
 
 namespace ropekit::detail {
@@ -9,11 +11,15 @@ namespace {
 
 constexpr int64_t kMaxKeys = int64_t{1} << 31;
 
-KeyLine checked_line(const ropekit_score_options& options) {
+KeyLine checked_line(const ropekit_score_options& options, int64_t last) {
   if (options.query_position < -kMaxKeys || options.query_position > kMaxKeys) {
     refuse("query_position is ", options.query_position, ", but must be within +-2^31");
   }
-  return {checked_key_count(options.num_keys, "num_keys"), options.query_position, options.causal != 0};
+  const KeyLine line{checked_key_count(options.num_keys, "num_keys"), options.query_position,
+                     options.causal != 0};
+  if (line.query > last) refuse_past(last, "query_position is ", line.query);
+  if (line.visible().end - 1 > last) refuse_past(last, "num_keys is ", line.num_keys);
+  return line;
 }
 
 double checked_scale(double scale, int head_dim) {
@@ -38,7 +44,8 @@ void check_real_shapes(const Argument& q, const Argument& k, int64_t num_keys) {
     refuse(q, " and ", k, ", but they must be [head_dim] each, or [q_heads, head_dim] and ",
            "[num_keys, kv_heads, head_dim]");
   }
-  if (k.shape(0) != num_keys) refuse(k, ", but num_keys is ", num_keys);
+  if (k.shape(0) != num_keys)
+    refuse(k, ", but num_keys is ", num_keys, advice_if_heads_first(k.shape(1) == num_keys));
 }
 
 // What fixed and real content share. Either of q and k may be absent.
@@ -86,7 +93,7 @@ CheckedScoreOptions::CheckedScoreOptions(const ropekit_score_options& options, c
                                          const Target& target)
     : q(options.q, "q", target.with_f64(kFloats)),
       k(options.k, "k", target.with_f64(kFloats)),
-      line(checked_line(options)) {
+      line(checked_line(options, last_position(rope))) {
   if (q) q.require_rank(1, 2, "[head_dim] or [q_heads, head_dim]");
   if (k) k.require_rank(1, 3, "[head_dim] or [num_keys, kv_heads, head_dim]");
   if (q.rank() <= 1 && k.rank() <= 1) {

@@ -5,6 +5,10 @@
 namespace ropekit::detail {
 namespace {
 
+constexpr const char* kAdviceForBatchAxis =
+    "; if it is [batch, seq, pairs], reshape it to [batch * seq, pairs], and give each token its row as its "
+    "position";
+
 TableHalf half_of(const Argument& half) {
   return {half.data(), half.stride(0), half.rank() == 3 ? half.stride(1) : 0, half.stride(-1)};
 }
@@ -14,7 +18,8 @@ void check_half(const Argument& half, const Activation& q, const Activation& k, 
   if (half.shape(-1) != spec.pairs) refuse(half, ", but this Rope has ", spec.pairs, " pairs");
   for (const Activation* input : {&q, &k}) {
     if (half.rank() == 3 && half.shape(1) != 1 && *input && half.shape(1) != input->heads) {
-      refuse(half, ", but ", input->name(), " has ", input->heads, " heads");
+      refuse(half, ", but ", input->name(), " has ", input->heads, " heads",
+             half.shape(1) == input->tokens.seq ? kAdviceForBatchAxis : "");
     }
   }
 }
@@ -51,6 +56,13 @@ CheckedTable::CheckedTable(const ropekit_tensor& given_packed, const ropekit_ten
   }
   const Tokens& tokens = (q ? q : k).tokens;
   if ((packed || cos) && table.rows == 0 && tokens.batch * tokens.seq != 0) refuse("table has no rows");
+}
+
+void CheckedTable::require_no_batch_axis(const Tokens& tokens) const {
+  if (cos && tokens.batch > 1 && cos.has_shape({tokens.batch, tokens.seq, cos.shape(-1)})) {
+    refuse(cos, ", which has the input's batch and seq, but a table of three axes is [rows, heads, pairs]",
+           kAdviceForBatchAxis, "; otherwise give position ids");
+  }
 }
 
 }  // namespace ropekit::detail

@@ -12,6 +12,10 @@ struct CheckedTable {
   CheckedTable(const ropekit_tensor& given_packed, const ropekit_tensor& given_cos,
                const ropekit_tensor& given_sin, const Activation& q, const Activation& k, const Spec& spec);
 
+  // Refuses a table that could be meant as [batch, seq, pairs], where every sequence would read the same
+  // rows.
+  void require_no_batch_axis(const Tokens& tokens) const;
+
   Argument packed;
   Argument cos;
   Argument sin;

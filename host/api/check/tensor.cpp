@@ -44,7 +44,13 @@ void Argument::check(DTypes dtypes) {
       refuse(*this, ", which overflows a count of elements");
     }
   }
-  if (has_elements) find_byte_range();
+  if (!has_elements) return;
+  find_byte_range();
+  // With all four axes in use there is no entry to mark a broadcast, but a call then needs some stride
+  // anyway.
+  const bool one_element = end_ - begin_ == static_cast<uintptr_t>(size_of(dtype()));
+  if (elements > 1 && one_element && rank() < ROPEKIT_MAX_RANK && tensor_->strides[ROPEKIT_MAX_RANK - 1] == 0)
+    refuse(*this, ", but its strides are all 0; set them, or make the tensor with ropekit_dense_tensor");
 }
 
 void Argument::find_byte_range() {

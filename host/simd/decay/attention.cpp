@@ -56,21 +56,27 @@ class HeadRotator {
 // One thread's buffers, and its walk over a block.
 class BlockWalk {
  public:
-  BlockWalk(const Spec& spec, const AttentionProblem& problem, ropekit_simd simd, int64_t most_rows)
+  BlockWalk(const Spec& spec, const AttentionProblem& problem, const Target& target, int64_t most_rows)
       : problem_(problem),
+        cancellation_(target.cancellation),
         head_dim_(spec.head_dim),
-        loops_(attention_loops(simd)),
-        rotator_(spec, problem.content.dtype, simd),
+        loops_(attention_loops(target.simd)),
+        rotator_(spec, problem.content.dtype, target.simd),
         queries_(most_rows * head_dim_),
         keys_(ceil_div(head_dim_, kStripChannels) * kStripChannels * kTileKeys),
         scores_(size_t{kTileKeys} * loops_.panel_rows),
         sums_(most_rows * sums_per_row(problem)) {}
 
   // Returns the tallies of these rows, once they have seen all their keys. The queries must be in order.
+  // There are none if the call is cancelled.
   std::vector<RowTally>& walk(int key_head, Range rows) {
     rotate_queries(key_head, rows);
     const Range keys = keys_of_rows(0, rows.size());
     for (int64_t first = keys.first / kTileKeys * kTileKeys; first < keys.end; first += kTileKeys) {
+      if (cancellation_.requested()) {
+        tallies_.clear();
+        break;
+      }
       const Range tile{first, first + kTileKeys};
       rotate_keys(key_head, first, tile.within(keys));
       for (int64_t row = 0; row < rows.size(); row += loops_.panel_rows) {
@@ -139,6 +145,7 @@ class BlockWalk {
   }
 
   const AttentionProblem& problem_;
+  const Cancellation& cancellation_;
   int head_dim_;
   AttentionLoops loops_;
   HeadRotator rotator_;
@@ -171,7 +178,7 @@ void share_out(const Spec& spec, const AttentionProblem& problem, const Target& 
   const int64_t bytes_per_block = block_rows * problem.window * spec.head_dim / 16;
   for_ranges(target, problem.content.kv_heads * blocks, bytes_per_block, [&](int64_t begin, int64_t end) {
     try {
-      BlockWalk walk(spec, problem, target.simd, block_rows);
+      BlockWalk walk(spec, problem, target, block_rows);
       for (int64_t task = begin; task < end; ++task) {
         // The last rows see the most keys, so they go first.
         const auto key_head = static_cast<int>(task / blocks);

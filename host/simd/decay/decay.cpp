@@ -58,13 +58,14 @@ class RoundScores {
 
 // A call's scorer, and its tasks: one for each span and block of heads.
 struct Walk {
-  Walk(const Spec& spec, const KeyLine& line, const Content& content, ropekit_simd simd)
-      : scorer((content.fixed ? fixed_scorer : real_scorer)(simd, spec, content, line.query)),
+  Walk(const Spec& spec, const KeyLine& line, const Content& content, const Target& where)
+      : target(where),
+        scorer((content.fixed ? fixed_scorer : real_scorer)(target.simd, spec, content, line.query)),
         blocks(scorer->shape.bundles.blocks()),
         spans(Spans::over(line.distances(), scorer->shape.round, std::max(1, kMostTasks / blocks))) {}
 
   template <class Body>
-  void for_tasks(const Target& target, const Body& body) const {
+  void for_tasks(const Body& body) const {
     const int64_t bytes = spans.length * scorer->shape.bytes_per_key;
     for_ranges(target, int64_t{spans.count} * blocks, bytes, [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
@@ -74,6 +75,12 @@ struct Walk {
     });
   }
 
+  // A span can take seconds. One round takes too little time to ask in each.
+  [[nodiscard]] bool cancelled_before(int64_t round) const {
+    return round % 64 == 63 && target.cancellation.requested();
+  }
+
+  const Target& target;
   std::unique_ptr<Scorer> scorer;
   int blocks;
   Spans spans;
@@ -81,8 +88,9 @@ struct Walk {
 
 void write_span(const ScoresProblem& problem, const Walk& walk, int span, const HeadBlock& block) {
   RoundScores round;
-  for (int64_t start = walk.spans.start(span); start < walk.spans[span].end;
+  for (int64_t start = walk.spans.start(span), done = 0; start < walk.spans[span].end;
        start += walk.scorer->shape.round) {
+    if (walk.cancelled_before(done++)) return;
     for (const Side side : {kBefore, kAfter}) {
       round.fill(*walk.scorer, problem.line, side, start, block);
       for (int head = 0; head < block.heads && !round.keys.empty(); ++head) {
@@ -132,7 +140,8 @@ void reduce_span(const BucketsProblem& given, const Walk& walk, int index, const
   const int length = walk.scorer->shape.round;
   RoundScores rounds[kSides];
   Moments carried[kMostBlockHeads] = {};  // Of the bucket that the last round left unfinished.
-  for (int64_t start = walk.spans.start(index); start < span.end; start += length) {
+  for (int64_t start = walk.spans.start(index), done = 0; start < span.end; start += length) {
+    if (walk.cancelled_before(done++)) return;
     for (const Side side : {kBefore, kAfter})
       rounds[side].fill(*walk.scorer, problem.line, side, start, block);
     const Range round = Range{start, start + length}.within(span);
@@ -205,8 +214,8 @@ int64_t search_round(const Spec& spec, const FirstNegativeProblem& problem, cons
 }  // namespace
 
 void run(const Spec& spec, const ScoresProblem& problem, const Target& target) {
-  const Walk walk(spec, problem.line, problem.content, target.simd);
-  walk.for_tasks(target, [&](int span, const HeadBlock& block) { write_span(problem, walk, span, block); });
+  const Walk walk(spec, problem.line, problem.content, target);
+  walk.for_tasks([&](int span, const HeadBlock& block) { write_span(problem, walk, span, block); });
   for (int head = 0; head < problem.content.q_heads; ++head) {
     float* row = problem.scores.row(head);
     std::fill(row + problem.line.visible().end, row + problem.line.num_keys,
@@ -215,10 +224,10 @@ void run(const Spec& spec, const ScoresProblem& problem, const Target& target) {
 }
 
 void run(const Spec& spec, const BucketsProblem& problem, const Target& target) {
-  const Walk walk(spec, problem.line, problem.content, target.simd);
+  const Walk walk(spec, problem.line, problem.content, target);
   const int heads = problem.content.q_heads;
   std::vector<Edges> edges(static_cast<size_t>(walk.spans.count) * heads);
-  walk.for_tasks(target, [&](int span, const HeadBlock& block) {
+  walk.for_tasks([&](int span, const HeadBlock& block) {
     reduce_span(problem, walk, span, block, moments_loops(target.simd), &edges[span * heads]);
   });
   join_edges(problem, walk.spans, edges);

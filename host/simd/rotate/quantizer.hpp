@@ -30,15 +30,26 @@ class Quantizer {
       }
       const float scale = token_scale(loops_.largest(from, dim_), to_.dtype);
       *reinterpret_cast<float*>(token_scales_.at(batch, seq, head)) = scale;
-      if (std::isnan(scale)) {
-        std::memset(to, 0, dim_);
-      } else {
-        loops_.quantize(from, to, dim_, scale);
-      }
+      store_codes(from, to, scale);
     }
   }
 
+  // Stores one head's codes again once a shift has rotated them, and lets its token scale grow if it must.
+  void store_shifted(const float* codes, int64_t batch, int64_t seq, int head) const {
+    const float growth = scale_growth(loops_.largest(codes, dim_), to_.dtype);
+    *reinterpret_cast<float*>(token_scales_.at(batch, seq, head)) *= growth;
+    store_codes(codes, to_.at(batch, seq, head), growth);
+  }
+
  private:
+  void store_codes(const void* from, char* to, float divisor) const {
+    if (std::isnan(divisor)) {
+      std::memset(to, 0, dim_);
+    } else {
+      loops_.quantize(from, to, dim_, divisor);
+    }
+  }
+
   const Output& to_;
   Heads token_scales_;
   int dim_;

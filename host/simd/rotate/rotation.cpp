@@ -47,7 +47,7 @@ void for_tokens(const Rotator& rotator, const RotateProblem& problem, int64_t be
   });
 }
 
-// Keys with token scales are widened, turned as f32, and quantised afresh.
+// The codes of keys with token scales are widened, turned as f32, and rounded again.
 [[gnu::noinline]] void shift_scaled(const Spec& spec, const RotateProblem& problem, ropekit_simd simd,
                                     int64_t begin, int64_t end) {
   RotateProblem widened = problem;
@@ -63,12 +63,9 @@ void for_tokens(const Rotator& rotator, const RotateProblem& problem, int64_t be
   for_tokens(rotator, problem, begin, end, [&](int64_t batch, int64_t seq, const float* angles) {
     for (int first = 0; first < k.heads; first += most) {
       const int count = lesser(most, k.heads - first);
-      for (int i = 0; i < count; ++i) {
-        const float scale = *reinterpret_cast<const float*>(k.token_scales.at(batch, seq, first + i));
-        widen(k.in.at(batch, seq, first + i), 1, values + i * k.dim, k.dim, scale);
-      }
+      for (int i = 0; i < count; ++i) widen(k.in.at(batch, seq, first + i), 1, values + i * k.dim, k.dim, 1);
       rotator.rotate({bytes, bytes, step, step, 0, Into::l1, angles, 0, count});
-      quantizer.store(values, step, batch, seq, first, count);
+      for (int i = 0; i < count; ++i) quantizer.store_shifted(values + i * k.dim, batch, seq, first + i);
     }
   });
 }

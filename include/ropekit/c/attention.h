@@ -4,16 +4,16 @@
 
 #include "ropekit/c/rope.h"
 
-/* The bit that a CUDA kernel sets in the fault word if `edges` does not rise from 0. For a query that is not
- * a token it sets ROPEKIT_FAULT_POSITION. Either makes the results NaN. The CPU back ends refuse both. */
-enum { ROPEKIT_FAULT_EDGES = 16 };
-
 /* Token t is at position t. Each query m takes the softmax of scale * dot(rotate(q_m, m), rotate(k_n, n))
  * over the keys n with 0 <= m - n < window. The weight of a key n < sinks goes to `sink`. That of any other
  * goes to the bucket b with edges[b] <= m - n < edges[b + 1], where the last bucket has no end. The results
  * are means over the queries, so a head's `mass` and `sink` sum to 1.
  *
- * q and k are unrotated, and share a dtype: f32, f16 or bf16. Heads are grouped as in GQA. */
+ * q and k are unrotated, and share a dtype: f32, f16 or bf16. Heads are grouped as in GQA. More tokens than
+ * the Rope's longest valid length are refused.
+ *
+ * The CPU back ends refuse edges that do not rise from 0, and a query that is no token. A CUDA kernel reports
+ * them as ROPEKIT_FAULT_EDGES and ROPEKIT_FAULT_POSITION, and its results are then NaN. */
 typedef struct ropekit_attention_mass_args {
   size_t struct_size;
   ropekit_tensor q;       /* [tokens, q_heads, head_dim] */

@@ -32,8 +32,10 @@ typedef struct ropekit_rotate_and_cache_args {
   ropekit_tensor v; /* only stored, and of any width; absent together with its cache */
   ropekit_positions positions;
   ropekit_paged_cache cache;
-  /* [count], i32 or i64, distinct: token t goes to block slots[t] / block_size, row slots[t] % block_size.
-   * A negative slot is padding, as is every token from `count` on: it is rotated and not stored. */
+  /* [count] or [batch, seq], i32 or i64: token t, counted over the whole batch, goes to block
+   * slots[t] / block_size, row slots[t] % block_size. A negative slot is padding, as is every token from
+   * `count` on: it is rotated and not stored. With a batch, a short list as long as one of its axes is
+   * refused. The CPU back ends refuse a repeated slot. */
   ropekit_tensor slots;
   ropekit_tensor table;
   ropekit_rms_norm q_norm;

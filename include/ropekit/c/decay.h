@@ -8,7 +8,9 @@
  *
  * With fixed content every key is the same: q and k are [head_dim], and an absent one is all ones.
  * With real content, q is [q_heads, head_dim] and k is [num_keys, kv_heads, head_dim], grouped as in GQA.
- * q and k share a dtype: f32, f16 or bf16. Every axis of an M-RoPE takes the same position. */
+ * q and k share a dtype: f32, f16 or bf16. Every axis of an M-RoPE takes the same position.
+ *
+ * Every call in this file refuses a position or a distance that is past the Rope's valid lengths. */
 typedef struct ropekit_score_options {
   size_t struct_size;
   int64_t num_keys;

@@ -1,10 +1,8 @@
 /* Rotating Q and K, and the operations around it.
  *
  * Activations are [batch, seq, heads, head_dim], or flat: [tokens, heads, head_dim] or
- * [tokens, heads * head_dim]. If q or k has three axes and a last one of several heads, then every tensor of
- * the call with three axes is [batch, seq, heads * head_dim]. The last stride is 1 and the others are free. A
- * tensor that is written must either be exactly the same view as its input, or share no byte with any other
- * argument. */
+ * [tokens, heads * head_dim]. The last stride is 1 and the others are free. A tensor that is written is
+ * refused unless it is exactly the same view as its input, or shares no byte with any other argument. */
 #ifndef ROPEKIT_C_ROTATE_H
 #define ROPEKIT_C_ROTATE_H
 
@@ -12,11 +10,13 @@
 
 /* With `ids`, a token's position is `start` plus its id. Without them, it is `start` plus its sequence's
  * offset plus its index in that sequence. The tensors are i32 or i64, with any strides. Without a table,
- * `ids` may also be f32 or f64, up to 2^31 in magnitude. */
+ * `ids` may also be f32 or f64, up to 2^31 in magnitude, and a position past the Rope's valid lengths is
+ * refused. */
 typedef struct ropekit_positions {
   int64_t start;
   /* Flat input takes [tokens] or [axes, tokens]. Batched input takes [seq], [batch, seq] or
-   * [axes, batch, seq], where a batch of 1 broadcasts. If there is only one row, every axis reads it. */
+   * [axes, batch, seq], where a batch of 1 broadcasts. If there is only one row, every axis reads it. With a
+   * batch as large as an M-RoPE's axes, [batch, seq] could be [axes, seq], and is refused. */
   ropekit_tensor ids;
   ropekit_tensor offsets;    /* [sequences] */
   ropekit_tensor cu_seqlens; /* [sequences + 1], rising from 0 to the number of flat tokens */
@@ -54,7 +54,8 @@ typedef struct ropekit_rotate_args {
   int32_t inverse; /* negates the sines and keeps the attention factor, which gives the gradient */
   int32_t reserved;
   /* A table as two arrays, in place of `table`. Each is [rows, pairs] or [rows, heads, pairs], with any
-   * strides. */
+   * strides. One that could as well be [batch, seq, pairs] is refused unless `ids` or `offsets` pick its
+   * rows. */
   ropekit_tensor cos;
   ropekit_tensor sin;
   const ropekit_norm_options* q_norm_options;
@@ -74,17 +75,20 @@ typedef struct ropekit_shift_args {
   size_t struct_size;
   ropekit_tensor k; /* activations or a paged cache; f32, f16, bf16, FP8, or i8 with `token_scales` */
   int64_t delta;
-  ropekit_tensor deltas; /* shaped as position ids; with `slots`, as those of flat input */
-  ropekit_tensor slots;  /* [count], distinct: only these slots of the cache move; negatives are padding */
-  /* f32, shaped as `k` without its last axis. A key that moves is quantised afresh, and its scale is
-   * rewritten. */
+  ropekit_tensor deltas; /* shaped as position ids, of the tokens of `slots` if it is given */
+  /* [count] or [batch, seq]: only these slots of the cache move, and negative ones are padding. The CPU back
+   * ends refuse a repeated slot. */
+  ropekit_tensor slots;
+  /* f32, shaped as `k` without its last axis. A head's codes are rotated and rounded again. Its scale stays
+   * unless a code would overflow, and then grows: twofold in e4m3, and by a quarter or more in i8. */
   ropekit_tensor token_scales;
 } ropekit_shift_args;
 
 ROPEKIT_API ropekit_status ropekit_shift(const ropekit_rope* rope, const ropekit_shift_args* args,
                                          const ropekit_backend* backend, ropekit_error* error);
 
-/* Fills row r with the cosines and then the sines of position `start + r`, times the attention factor. */
+/* Fills row r with the cosines and then the sines of position `start + r`, times the attention factor.
+ * Rows past the Rope's valid lengths are refused. */
 typedef struct ropekit_write_table_args {
   size_t struct_size;
   ropekit_tensor table; /* [rows, rotary_dim]; f32, f16 or bf16 */

@@ -60,7 +60,11 @@ enum {
   ROPEKIT_I8 = 9   /* a cache with a scale for each token and head */
 };
 
-/* A view of the caller's memory. To leave an optional argument out, leave its tensor zeroed. */
+/* A view of the caller's memory. To leave an optional argument out, leave its tensor zeroed.
+ *
+ * Strides have no default, and ropekit_dense_tensor fills them in. A tensor of several elements is refused if
+ * they were all left at zero. To repeat one element on purpose, set the unused last entry of `strides` to 1.
+ */
 typedef struct ropekit_tensor {
   void* data;
   ropekit_dtype dtype;
@@ -69,19 +73,26 @@ typedef struct ropekit_tensor {
   int64_t strides[ROPEKIT_MAX_RANK]; /* in elements, of any sign */
 } ropekit_tensor;
 
+/* Views `data` as a row-major array with no gaps. `shape` has `rank` entries. Every call refuses the result
+ * if the rank is not from 0 to ROPEKIT_MAX_RANK. */
+ROPEKIT_API ropekit_tensor ropekit_dense_tensor(const void* data, ropekit_dtype dtype, int32_t rank,
+                                                const int64_t* shape);
+
 typedef int32_t ropekit_backend_kind;
 enum { ROPEKIT_BACKEND_HOST = 1, ROPEKIT_BACKEND_CUDA = 2, ROPEKIT_BACKEND_REFERENCE = 3 };
 
 typedef int32_t ropekit_simd;
 enum { ROPEKIT_SIMD_PORTABLE = 1, ROPEKIT_SIMD_AVX2 = 2, ROPEKIT_SIMD_AVX512 = 3, ROPEKIT_SIMD_NEON = 4 };
 
-/* Bits that a CUDA kernel sets in the fault word when it skips an index that is out of range. */
+/* A CUDA kernel that meets a value which the host would refuse sets one of these bits in the fault word, and
+ * skips the access. If the call has no fault word, the kernel traps. */
 enum {
   ROPEKIT_FAULT_TABLE_ROW = 1,
   ROPEKIT_FAULT_SLOT = 2,
   ROPEKIT_FAULT_CU_SEQLENS = 4,
-  ROPEKIT_FAULT_POSITION = 8,
-  ROPEKIT_FAULT_SCALE = 16
+  ROPEKIT_FAULT_POSITION = 8, /* past the Rope's valid lengths, or a float that is no position */
+  ROPEKIT_FAULT_EDGES = 16,   /* see ropekit/c/attention.h */
+  ROPEKIT_FAULT_SCALE = 32    /* a given scale that is not from 1e-18 to 1e18 */
 };
 
 /* Lends the caller's thread pool to ropekit. It must run `task(task_data, i)` for each i in [0, count), and
@@ -105,7 +116,14 @@ typedef struct ropekit_backend {
   int32_t device;
   int32_t dependent_launch; /* programmatic dependent launch; ignored before sm_90 */
   void* stream;             /* a cudaStream_t */
-  uint32_t* fault;          /* optional, in device memory; kernels only ever set bits in it */
+  uint32_t* fault;          /* in device memory; kernels only ever set bits in it; unset: they trap */
+
+  /* These fields are for the host and reference back ends. A long call asks `cancelled(cancel_data)` often,
+   * on any of its threads, and its calling thread goes on asking while it waits for those that ropekit
+   * started. A non-zero answer ends the call with ROPEKIT_CANCELLED, and leaves its outputs partly written.
+   */
+  int32_t (*cancelled)(void* cancel_data);
+  void* cancel_data;
 } ropekit_backend;
 
 /* The version of the loaded library, which may be later than ROPEKIT_VERSION. */

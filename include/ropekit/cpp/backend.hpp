@@ -21,6 +21,12 @@ inline const char* name(Simd simd) { return ropekit_simd_name(static_cast<ropeki
 
 inline int cuda_device_count() { return ropekit_cuda_device_count(); }
 
+// Lets a long call on the CPU be stopped. It then throws an Error whose status is `cancelled`.
+struct Cancel {
+  int32_t (*requested)(void* data) = nullptr;
+  void* data = nullptr;
+};
+
 // Runs a call on the CPU, with vector instructions. ropekit_backend describes the fields of all three back
 // ends.
 struct Host {
@@ -28,6 +34,7 @@ struct Host {
   ropekit_parallel_for parallel_for = nullptr;
   void* pool = nullptr;
   Simd simd = Simd::best;
+  Cancel cancel{};
 };
 
 // Runs a call on a GPU.
@@ -39,7 +46,9 @@ struct Cuda {
 };
 
 // Runs a call slowly in long double, to check the other back ends against.
-struct Reference {};
+struct Reference {
+  Cancel cancel{};
+};
 
 // Holds a Host, a Cuda or a Reference. Each converts implicitly, so a call takes any of them.
 class Backend {
@@ -50,6 +59,8 @@ class Backend {
     raw_.parallel_for = host.parallel_for;
     raw_.pool = host.pool;
     raw_.simd = static_cast<ropekit_simd>(host.simd);
+    raw_.cancelled = host.cancel.requested;
+    raw_.cancel_data = host.cancel.data;
   }
 
   Backend(const Cuda& cuda) {
@@ -61,7 +72,11 @@ class Backend {
     raw_.dependent_launch = cuda.dependent_launch;
   }
 
-  Backend(Reference /*tag*/) { raw_.kind = ROPEKIT_BACKEND_REFERENCE; }
+  Backend(const Reference& reference) {
+    raw_.kind = ROPEKIT_BACKEND_REFERENCE;
+    raw_.cancelled = reference.cancel.requested;
+    raw_.cancel_data = reference.cancel.data;
+  }
 
   [[nodiscard]] const ropekit_backend* get() const { return &raw_; }
 

@@ -49,19 +49,10 @@ struct Tensor : ropekit_tensor {
   // Strides count elements. Without them the view is contiguous.
   Tensor(const void* first, DType type, std::initializer_list<int64_t> extents,
          std::initializer_list<int64_t> steps = {})
-      : ropekit_tensor{const_cast<void*>(first),
-                       static_cast<ropekit_dtype>(type),
-                       static_cast<int>(extents.size()),
-                       {},
-                       {}} {
+      : ropekit_tensor(ropekit_dense_tensor(first, static_cast<ropekit_dtype>(type),
+                                            static_cast<int32_t>(extents.size()), extents.begin())) {
     if (rank > ROPEKIT_MAX_RANK || (steps.size() != 0 && steps.size() != extents.size())) {
       throw Error(Status::invalid_argument, "a tensor has at most 4 axes, and a stride for each or for none");
-    }
-    std::copy(extents.begin(), extents.end(), shape);
-    uint64_t dense = 1;  // May wrap for an absurd shape, which every call refuses.
-    for (int axis = rank - 1; axis >= 0; --axis) {
-      strides[axis] = static_cast<int64_t>(dense);
-      dense *= static_cast<uint64_t>(shape[axis]);
     }
     std::copy(steps.begin(), steps.end(), strides);
   }

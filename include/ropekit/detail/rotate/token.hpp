@@ -19,6 +19,9 @@ struct TokenPosition {
     return index < 2 ? low : high;
   }
   [[nodiscard]] ROPEKIT_HD bool is_zero() const { return (axis[0] | axis[1] | axis[2] | axis[3]) == 0; }
+  [[nodiscard]] ROPEKIT_HD int64_t latest() const {
+    return greater(greater(axis[0], axis[1]), greater(axis[2], axis[3]));
+  }
   [[nodiscard]] ROPEKIT_HD bool within(int64_t rows) const {
     bool inside = true;
     ROPEKIT_UNROLL
@@ -72,7 +75,8 @@ ROPEKIT_HD uint32_t find_position(const RotateProblem& problem, int64_t batch, i
     const int64_t id = axis > 0 && axis < source.axes ? source.ids.at(axis, batch, seq) : first;
     position.axis[axis] = wrapping_add(source.start, id);
   }
-  return !problem.table.given() || position.within(problem.table.rows) ? 0 : ROPEKIT_FAULT_TABLE_ROW;
+  if (problem.table.given()) return position.within(problem.table.rows) ? 0 : ROPEKIT_FAULT_TABLE_ROW;
+  return position.latest() <= source.last ? 0 : ROPEKIT_FAULT_POSITION;
 }
 
 // A token's position on one axis, from ids of any kind. It returns 0, or the fault bit that says why there is
@@ -94,7 +98,8 @@ ROPEKIT_HD uint32_t find_position_on(int axis, const Problem& problem, int64_t b
   }
   position.whole = wrapping_add(position.whole, source.start);
   const bool has_row = static_cast<uint64_t>(position.whole) < static_cast<uint64_t>(problem.table.rows);
-  return !problem.table.given() || has_row ? 0 : ROPEKIT_FAULT_TABLE_ROW;
+  if (problem.table.given()) return has_row ? 0 : ROPEKIT_FAULT_TABLE_ROW;
+  return position.whole <= source.last - (position.fraction != 0 ? 1 : 0) ? 0 : ROPEKIT_FAULT_POSITION;
 }
 
 // The byte offset of a permutation's line.

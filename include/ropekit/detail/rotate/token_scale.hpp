@@ -26,4 +26,20 @@ ROPEKIT_HD float token_scale(float largest, DType dtype) {
   return largest <= FLT_MAX ? scale : bit_cast<float>(0x7FC00000U);
 }
 
+// A shift rotates a head's codes as they are, with no scale. This takes the largest magnitude among the
+// results, and gives the factor by which the head's scale grows. The shift stores `result / factor`, and
+// multiplies the scale by the factor. For a head that is not all finite the factor is NaN, and zeros are
+// stored.
+//
+// A new scale moves every code off its grid, and one that is fitted to the largest value follows that value's
+// rounding errors upwards, so that repeated shifts lengthen the keys without bound. The factor is therefore 1
+// until a code would overflow, and then leaves room to spare. Doubling costs e4m3 no precision.
+ROPEKIT_HD float scale_growth(float largest, DType dtype) {
+  const float overflow = dtype == DType::i8 ? 127.5F : 464.0F;  // Half a step past the largest code.
+  const float least = dtype == DType::i8 ? 1.25F : 2.0F;
+  if (largest < overflow) return 1;
+  return largest <= FLT_MAX ? greater(least, divided_by_largest_code(largest, dtype))
+                            : bit_cast<float>(0x7FC00000U);
+}
+
 }  // namespace ropekit::detail
