@@ -1,9 +1,8 @@
 # The emulator compiles these same files, so they are listed once.
 set(kernel_sources launch.cpp
-  rotate/kernel_table.cpp rotate/permute.cu rotate/table.cu rotate/scalar/forward.cu
-  rotate/token/flexible.cu rotate/token/fused.cu rotate/token/norm.cu
-  rotate/token/params.cpp rotate/token/plan.cpp rotate/token/rotate.cu
-  rotate/general/fused.cu rotate/general/plain.cu rotate/general/plan.cpp
+  rotate/token/bf16.cu rotate/token/f16.cu rotate/token/f32.cu rotate/token/codes.cu
+  rotate/token/operands.cpp rotate/token/params.cpp rotate/token/plan.cpp
+  rotate/forward.cpp rotate/permute.cu rotate/table.cu rotate/scalar/forward.cu
   rotate/backward/plan.cpp rotate/backward/scalar.cu rotate/backward/sums.cu rotate/backward/vectors.cu
   decay/attention.cu decay/buckets.cu decay/first_negative.cu decay/plan.cpp decay/scores.cu)
 list(TRANSFORM kernel_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)

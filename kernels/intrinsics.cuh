@@ -21,6 +21,16 @@ __device__ __forceinline__ void await_earlier_work([[maybe_unused]] bool depende
 #endif
 }
 
+// A barrier for a block of `threads`, whose warps may reach it through different calls. __syncthreads does not
+// allow that, but a numbered barrier does.
+__device__ __forceinline__ void meet_from_any_branch([[maybe_unused]] uint32_t threads) {
+#ifdef __CUDA_ARCH__
+  asm volatile("bar.sync 0, %0;" ::"r"(threads) : "memory");
+#else
+  __syncthreads();
+#endif
+}
+
 // Stores two or four words to global memory in one access. The compiler would sometimes split a plain store,
 // to share a part of it between two branches.
 template <int kWords>
@@ -55,10 +65,32 @@ __device__ __forceinline__ Byte* advance(Byte* pointer, int32_t count, int32_t s
 #endif
 }
 
+// The same with a 64-bit stride.
+template <class Byte>
+__device__ __forceinline__ Byte* advance_far(Byte* pointer, uint32_t count, int64_t stride) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(pointer) + count * static_cast<uint64_t>(stride);
+  return reinterpret_cast<Byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
 // A block's warps are the rows of its threads. Taking the row from one lane shows the compiler that a warp
 // agrees on it, so that branches on it need no code for lanes that disagree.
 __device__ __forceinline__ int uniform_warp() {
   return static_cast<int>(__shfl_sync(kEveryLane, threadIdx.y, 0));
+}
+
+// Gives `other` the value of the lane that is `distance` further on. It is false if that is past `last_lane`. The
+// whole warp must call this. The instruction makes that test itself, but __shfl_down_sync does not tell of it.
+__device__ __forceinline__ bool shuffle_down(float value, int distance, unsigned last_lane, float& other) {
+#ifdef __CUDA_ARCH__
+  unsigned is_within = 0;
+  asm volatile("{ .reg .pred p; shfl.sync.down.b32 %0|p, %2, %3, %4, 0xffffffff; selp.u32 %1, 1, 0, p; }"
+               : "=f"(other), "=r"(is_within)
+               : "f"(value), "r"(distance), "r"(last_lane));
+  return is_within != 0;
+#else
+  other = __shfl_down_sync(kEveryLane, value, distance);
+  return threadIdx.x % 32 + distance <= last_lane % 32;
+#endif
 }
 
 __device__ __forceinline__ bool is_nan(float value) { return !(fabsf(value) >= 0); }
@@ -85,9 +117,16 @@ __device__ __forceinline__ float max_or_nan(float a, float b) {
 #endif
 }
 
-// Sets a bit of the caller's fault word, if there is one.
+// Sets a bit of the caller's fault word. With none to set, it ends the kernel with an error, since the caller
+// would otherwise take what was skipped for a result.
 __device__ __forceinline__ void report(uint32_t* fault_word, uint32_t fault) {
-  if (fault_word != nullptr) atomicOr(fault_word, fault);
+#ifdef __CUDA_ARCH__
+  // After __trap, which does not return, the compiler would test at every shuffle that the warp is still whole.
+  if (fault_word == nullptr) asm volatile("trap;");
+#else
+  if (fault_word == nullptr) __trap();
+#endif
+  atomicOr(fault_word, fault);
 }
 
 // The launch's dynamic shared memory, aligned to 16 bytes.

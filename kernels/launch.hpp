@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "kernels/target.hpp"
+#include "ropekit/detail/portable.hpp"
 
 namespace ropekit::detail::gpu {
 
@@ -39,8 +40,9 @@ template <auto kFunction>
 static const Kernel listed{kFunction};
 
 // Calls `function` with `flag` as a std::bool_constant, which can choose a kernel's instance.
+ROPEKIT_CALLS_HOST_OR_DEVICE
 template <class Function>
-auto with_constant(bool flag, const Function& function) {
+ROPEKIT_HD auto with_constant(bool flag, const Function& function) {
   return flag ? function(std::true_type{}) : function(std::false_type{});
 }
 

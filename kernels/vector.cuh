@@ -33,7 +33,21 @@ __device__ __forceinline__ T narrow(float value) {
   }
 }
 
-// Two 16-bit or FP8 values in one instruction, with the first in the low bits.
+template <class T>
+inline constexpr bool kIsFp8 = std::is_same_v<T, E4M3> || std::is_same_v<T, E5M2>;
+
+// One of two FP8 values, which the hardware widens together.
+template <class T>
+__device__ __forceinline__ float widen_two(uint16_t both, int which) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+  const __half2 halves = __nv_cvt_fp8x2_to_halfraw2(both, std::is_same_v<T, E4M3> ? __NV_E4M3 : __NV_E5M2);
+  return which == 0 ? __low2float(halves) : __high2float(halves);
+#else
+  return T{static_cast<uint8_t>(both >> 8 * which)}.widen();
+#endif
+}
+
+// Two narrow values together, with the first in the lowest bits. Above two bytes of int8, the bits mean nothing.
 template <class T>
 __device__ __forceinline__ uint32_t narrow_two(float first, float second) {
   if constexpr (std::is_same_v<T, __half>) {
@@ -42,8 +56,10 @@ __device__ __forceinline__ uint32_t narrow_two(float first, float second) {
   } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
     const __nv_bfloat162_raw both = __floats2bfloat162_rn(first, second);
     return bit_cast<uint32_t>(both);
+  } else if constexpr (std::is_same_v<T, I8>) {
+    return __byte_perm(bit_cast<uint32_t>(first + I8::kRounder), bit_cast<uint32_t>(second + I8::kRounder), 0x40);
   } else {
-    static_assert(std::is_same_v<T, E4M3> || std::is_same_v<T, E5M2>);
+    static_assert(kIsFp8<T>);
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
     return __nv_cvt_float2_to_fp8x2({first, second}, __NV_SATFINITE,
                                     std::is_same_v<T, E4M3> ? __NV_E4M3 : __NV_E5M2);
@@ -70,6 +86,19 @@ class Vector {
     }
   }
 
+  // The same for `data` that is aligned to only four bytes.
+  static __device__ __forceinline__ Vector load_by_words(const void* data) {
+    Vector vector;
+    ROPEKIT_UNROLL
+    for (int i = 0; i < kWords; ++i) vector.words_[i] = static_cast<const Word*>(data)[i];
+    return vector;
+  }
+  __device__ __forceinline__ void store_by_words(void* data) const {
+    ROPEKIT_UNROLL
+    for (int i = 0; i < kWords; ++i) static_cast<Word*>(data)[i] = words_[i];
+  }
+
+  // For int8, the values must be in range.
   static __device__ __forceinline__ Vector from(const float* values) {
     Vector vector;
     ROPEKIT_UNROLL
@@ -80,21 +109,10 @@ class Vector {
       } else if constexpr (kPerWord == 2) {
         vector.words_[i] = narrow_two<T>(some[0], some[1]);
       } else {
-        vector.words_[i] = narrow_two<T>(some[0], some[1]) | narrow_two<T>(some[2], some[3]) << 16;
+        const uint32_t low = narrow_two<T>(some[0], some[1]), high = narrow_two<T>(some[2], some[3]);
+        vector.words_[i] = std::is_same_v<T, I8> ? __byte_perm(low, high, 0x5410) : low | high << 16;
       }
     }
-    return vector;
-  }
-
-  // Takes the lowest byte of each float's bits as an element.
-  static __device__ __forceinline__ Vector from_low_bytes(const float* values) {
-    static_assert(kPerWord == 4);
-    const auto two = [values](int i) {
-      return __byte_perm(bit_cast<uint32_t>(values[i]), bit_cast<uint32_t>(values[i + 1]), 0x40);
-    };
-    Vector vector;
-    ROPEKIT_UNROLL
-    for (int i = 0; i < kWords; ++i) vector.words_[i] = __byte_perm(two(4 * i), two(4 * i + 2), 0x5410);
     return vector;
   }
 
@@ -108,7 +126,13 @@ class Vector {
 
   __device__ __forceinline__ void widen_to(float* values) const {
     ROPEKIT_UNROLL
-    for (int i = 0; i < kWidth; ++i) values[i] = (*this)[i];
+    for (int i = 0; i < kWidth; ++i) {
+      if constexpr (kIsFp8<T>) {
+        values[i] = widen_two<T>(static_cast<uint16_t>(words_[i / kPerWord] >> i % kPerWord / 2 * 16), i % 2);
+      } else {
+        values[i] = (*this)[i];
+      }
+    }
   }
 
   __device__ __forceinline__ float operator[](int i) const {

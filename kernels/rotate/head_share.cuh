@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/intrinsics.cuh"
+#include "kernels/rotate/call.hpp"
 #include "kernels/vector.cuh"
 #include "ropekit/detail/channels.hpp"
 #include "ropekit/detail/rotate/problem.hpp"
@@ -16,12 +17,20 @@ template <class T, int kWidth>
 struct PackedShare {
   Vector<T, kWidth> halves[2];
 
-  static __device__ __forceinline__ PackedShare load(const char* first, uint32_t gap) {
-    return {{Vector<T, kWidth>::load(first), Vector<T, kWidth>::load(first + gap)}};
+  // With `by_words`, the vectors need only be aligned to four bytes.
+  static __device__ __forceinline__ PackedShare load(const char* first, uint32_t gap, bool by_words = false) {
+    using Half = Vector<T, kWidth>;
+    if (by_words) return {{Half::load_by_words(first), Half::load_by_words(first + gap)}};
+    return {{Half::load(first), Half::load(first + gap)}};
   }
-  __device__ __forceinline__ void store(char* first, uint32_t gap) const {
-    halves[0].store(first);
-    halves[1].store(first + gap);
+  __device__ __forceinline__ void store(char* first, uint32_t gap, bool by_words = false) const {
+    if (by_words) {
+      halves[0].store_by_words(first);
+      halves[1].store_by_words(first + gap);
+    } else {
+      halves[0].store(first);
+      halves[1].store(first + gap);
+    }
   }
 
   static __device__ __forceinline__ PackedShare from(const float* values) {
@@ -33,24 +42,27 @@ struct PackedShare {
   }
 };
 
-// Which of a head's pairs the share of lane `lane` holds.
-template <bool kInterleaved, int kWidth>
-struct SharePairs {
-  static constexpr int kPairs = kWidth;
-  // They come in runs of neighbours: one run for split halves, and one in each vector otherwise.
-  static constexpr int kRun = kInterleaved && kWidth > 1 ? kWidth / 2 : kWidth;
+// The head's pair that is the j-th in the share of rank `rank`.
+template <int kWidth>
+__device__ __forceinline__ unsigned pair_in_head(PairRuns runs, unsigned rank, unsigned j) {
+  return rank * runs.rank_step + j % (kWidth / 2) + j / (kWidth / 2) * runs.gap;
+}
 
-  // The head's pair that is the share's j-th.
-  static __device__ __forceinline__ unsigned pair(unsigned lane, unsigned j, unsigned pairs) {
-    return lane * kRun + j % kRun + (kRun == kWidth ? 0 : j / kRun * (pairs / 2));
-  }
+// Within a share, the pairs lie as they would in a head of just that size.
+template <int kWidth>
+__device__ __forceinline__ void rotate_share(float* values, const Angle* angles, bool interleaved) {
+  const Channels share{2 * kWidth, kWidth, 0, interleaved};
+  ROPEKIT_UNROLL
+  for (int j = 0; j < kWidth; ++j) rotate_pair(values[share.x(j)], values[share.y(j)], angles[j]);
+}
 
-  // Within a share, the pairs lie as they would in a head of just that size.
-  static __device__ __forceinline__ void rotate(float* values, const Angle* angles) {
-    const Channels share{2 * kWidth, kWidth, 0, kInterleaved};
-    ROPEKIT_UNROLL
-    for (int j = 0; j < kWidth; ++j) rotate_pair(values[share.x(j)], values[share.y(j)], angles[j]);
-  }
+// A share's angles, as a block keeps them in shared memory. With the row they take an odd number of 16-byte words, so
+// threads that read neighbouring ones do not meet in a bank.
+template <int kWidth>
+struct alignas(16) ShareAngles {
+  Angle of[kWidth];
+  // It is -1 for a token that must be left alone. Otherwise it matters only if each head has its own angles.
+  int32_t table_row;
 };
 
 // Unrolled, so that arrays indexed by head stay in registers.
@@ -58,32 +70,9 @@ template <int kMostHeads, class Visit>
 __device__ __forceinline__ void for_each_head(int heads, const Visit& visit) {
   ROPEKIT_UNROLL
   for (int h = 0; h < kMostHeads; ++h) {
-    if (h < heads) visit(h);
+    if (h >= heads) return;
+    visit(h);
   }
 }
-
-// An i32 or i64 whose load is under way. Widening an i32 would wait for it, so that is left until it is used.
-class PendingIndex {
- public:
-  // It has no value until `load`. One given here would have to be merged with the load's, which waits for it.
-  PendingIndex() = default;
-
-  // An index that needs no load.
-  __device__ __forceinline__ explicit PendingIndex(int32_t value) : low_(value), high_(value >> 31) {}
-
-  __device__ __forceinline__ void load(const char* entry, bool wide) {
-    low_ = reinterpret_cast<const int32_t*>(entry)[0];
-    if (wide) high_ = reinterpret_cast<const int32_t*>(entry)[1];
-  }
-
-  [[nodiscard]] __device__ __forceinline__ int64_t value(bool wide) const {
-    const auto high = static_cast<uint32_t>(wide ? high_ : low_ >> 31);
-    return static_cast<int64_t>(uint64_t{high} << 32 | static_cast<uint32_t>(low_));
-  }
-
- private:
-  int32_t low_;
-  int32_t high_;
-};
 
 }  // namespace ropekit::detail::gpu

@@ -1,7 +1,7 @@
-// Storing f32 results as FP8 or int8.
+// Between f32 results and the codes of FP8 or int8.
 #pragma once
 
-#include "kernels/vector.cuh"
+#include "kernels/rotate/head_share.cuh"
 
 namespace ropekit::detail::gpu {
 
@@ -14,14 +14,32 @@ __device__ __forceinline__ float largest_magnitude(const float* values) {
   return largest;
 }
 
-// Rounds `kVectors` vectors of `values` to FP8, and stores them `gap` elements apart.
-template <int kWidth, int kVectors>
-__device__ __forceinline__ void store_as_fp8(const float* values, DType dtype, char* first, int gap) {
-  with_fp8_type(dtype, [&](auto element) {
-    ROPEKIT_UNROLL
-    for (int i = 0; i < kVectors; ++i)
-      Vector<decltype(element), kWidth>::from(values + i * kWidth).store(first, i * gap);
-  });
+// A share of any one-byte dtype.
+template <int kWidth>
+using Codes = PackedShare<I8, kWidth>;
+
+// Rounds a share's values to codes. For int8, they must be in range.
+template <int kWidth>
+__device__ __forceinline__ Codes<kWidth> encode(const float* values, DType dtype, bool may_be_int8) {
+  const auto round_to = [values](auto element) {
+    return bit_cast<Codes<kWidth>>(PackedShare<decltype(element), kWidth>::from(values));
+  };
+  return may_be_int8 ? with_quantized_type(dtype, round_to) : with_fp8_type(dtype, round_to);
+}
+
+template <int kWidth>
+__device__ __forceinline__ void decode(const Codes<kWidth>& codes, DType dtype, float* values) {
+  with_quantized_type(
+      dtype, [&](auto element) { bit_cast<PackedShare<decltype(element), kWidth>>(codes).widen_to(values); });
+}
+
+// The host refuses a given scale outside this range, within which `Quantizer` is exact.
+inline constexpr float kSmallestScale = 1e-18F, kLargestScale = 1e18F;
+
+// Counts the floats from the smallest scale up to this one. One that is smaller, negative or NaN comes after all
+// that are usable, so one comparison tests for them all.
+__device__ __forceinline__ uint32_t place_among_scales(float scale) {
+  return bit_cast<uint32_t>(scale) - bit_cast<uint32_t>(+kSmallestScale);
 }
 
 // Divides a head's results by its scale, with none of a division's branches.
@@ -34,40 +52,16 @@ class Quantizer {
   [[nodiscard]] __device__ __forceinline__ float reciprocal() const { return reciprocal_; }
 
   // It has the bits of a true division: one Newton step on the excess rounds the quotient correctly, and in
-  // this form it keeps a zero's sign. Far above FP8's range the step could overflow, but there the estimate
-  // saturates to the same code.
+  // this form it keeps a zero's sign. `x` must be in range, or NaN.
   [[nodiscard]] __device__ __forceinline__ float divide(float x) const {
     const float estimate = multiply(x, reciprocal_);
-    const float excess = multiply_add(estimate, scale_, -x);
-    return fabsf(estimate) < 0x1p20F ? multiply_add(-excess, reciprocal_, estimate) : estimate;
+    return multiply_add(-multiply_add(estimate, scale_, -x), reciprocal_, estimate);
   }
 
-  // Results of a norm differ in their last bits between back ends anyway, so for them the reciprocal alone
-  // will do.
-  [[nodiscard]] __device__ __forceinline__ float divide(float x, bool exact) const {
-    return exact ? divide(x) : multiply(x, reciprocal_);
-  }
-
-  // Stores `kVectors` vectors of `values` as FP8. They start `gap` elements apart.
-  template <int kWidth, int kVectors>
-  __device__ __forceinline__ void store_fp8(const float* values, bool exact, DType dtype, char* first,
-                                            int gap) const {
-    float quotients[kVectors * kWidth];
-    ROPEKIT_UNROLL
-    for (int i = 0; i < kVectors * kWidth; ++i) quotients[i] = divide(values[i], exact);
-    store_as_fp8<kWidth, kVectors>(quotients, dtype, first, gap);
-  }
-
-  // The same as int8, whose scale keeps every quotient in range.
-  template <int kWidth, int kVectors>
-  __device__ __forceinline__ void store_int8(const float* values, bool exact, char* first, int gap) const {
-    float sums[kVectors * kWidth];
-    ROPEKIT_UNROLL
-    for (int i = 0; i < kVectors * kWidth; ++i)
-      sums[i] = exact ? divide(values[i]) + I8::kRounder : multiply_add(values[i], reciprocal_, I8::kRounder);
-    ROPEKIT_UNROLL
-    for (int i = 0; i < kVectors; ++i)
-      Vector<I8, kWidth>::from_low_bytes(sums + i * kWidth).store(first, i * gap);
+  // A quotient of 2^20 is far from overflow, but saturates in FP8 as every larger one does.
+  [[nodiscard]] __device__ __forceinline__ bool is_in_range(float x) const { return fabsf(x) <= scale_ * 0x1p20F; }
+  [[nodiscard]] __device__ __forceinline__ float brought_in_range(float x) const {
+    return fabsf(x) > scale_ * 0x1p20F ? copysignf(scale_ * 0x1p20F, x) : x;
   }
 
  private:

@@ -1,4 +1,4 @@
-// Reductions over a team, which is `lanes` neighbouring threads of a warp. The whole warp must call them.
+// Reductions over a team, which is `team_size` neighbouring threads of a warp. The whole warp must call them.
 #pragma once
 
 #include "kernels/intrinsics.cuh"
@@ -6,26 +6,34 @@
 
 namespace ropekit::detail::gpu {
 
-// Gives every lane of a team the same result. `lane` counts within the team, and threadIdx.x within the warp.
+struct Add {
+  __device__ __forceinline__ float operator()(float a, float b) const { return a + b; }
+};
+
+struct MaxOrNan {
+  __device__ __forceinline__ float operator()(float a, float b) const { return max_or_nan(a, b); }
+};
+
+// Gives every thread of a team the same result. `rank` is its place in the team, and threadIdx.x its lane.
 template <class Combine>
-__device__ __forceinline__ float reduce_over_team(float value, int lane, int lanes, const Combine& combine) {
+__device__ __forceinline__ float reduce_over_team(float value, int rank, int team_size, const Combine& combine) {
+  const unsigned last_lane = opaque(threadIdx.x - rank + team_size - 1);
   ROPEKIT_UNROLL
   for (int distance = 1; distance < kWarpLanes; distance *= 2) {
     // Most heads need three steps, so those are not worth a test.
-    if (distance >= 8 && distance >= lanes) break;
-    const float other = __shfl_down_sync(kEveryLane, value, distance);
-    if (distance < lanes - lane) value = combine(value, other);
+    if (distance >= 8 && distance >= team_size) break;
+    if (float other = 0; shuffle_down(value, distance, last_lane, other)) value = combine(value, other);
   }
-  return __shfl_sync(kEveryLane, value, threadIdx.x - lane);
+  return __shfl_sync(kEveryLane, value, threadIdx.x - rank);
 }
 
-__device__ __forceinline__ float sum_over_team(float value, int lane, int lanes) {
-  return reduce_over_team(value, lane, lanes, [](float a, float b) { return a + b; });
+__device__ __forceinline__ float sum_over_team(float value, int rank, int team_size) {
+  return reduce_over_team(value, rank, team_size, Add{});
 }
 
-// It is NaN if any lane's value is.
-__device__ __forceinline__ float max_over_team(float value, int lane, int lanes) {
-  return reduce_over_team(value, lane, lanes, [](float a, float b) { return max_or_nan(a, b); });
+// It is NaN if any thread's value is.
+__device__ __forceinline__ float max_over_team(float value, int rank, int team_size) {
+  return reduce_over_team(value, rank, team_size, MaxOrNan{});
 }
 
 __device__ __forceinline__ float sum_over_warp(float value) {

@@ -36,7 +36,7 @@ ROPEKIT_HD Angle unit_angle(uint32_t phase) {
   const float cos = multiply_add(multiply_add(cos_tail, xx, kCos0), xx, 1.0F);
 
   const uint32_t nearest = phase + kQuarterTurn / 2;  // Its top two bits count quarter turns.
-  const bool swap = (nearest & kQuarterTurn) != 0;
+  const bool swap = opaque(nearest & kQuarterTurn) != 0;
   return {bit_cast<float>(bit_cast<uint32_t>(swap ? sin : cos) ^ ((nearest + kQuarterTurn) & kHalfTurn)),
           bit_cast<float>(bit_cast<uint32_t>(swap ? cos : sin) ^ (nearest & kHalfTurn))};
 }

@@ -36,6 +36,16 @@ ROPEKIT_HD float multiply(float a, float b) {
 #endif
 }
 
+// Hides from nvcc where a value came from. It would otherwise work the value out again at each use, or turn a test of
+// one of its bits into a shift, which takes longer.
+template <class Word>
+ROPEKIT_HD Word opaque(Word value) {
+#ifdef __CUDA_ARCH__
+  asm("" : "+r"(value));
+#endif
+  return value;
+}
+
 template <class To, class From>
 ROPEKIT_HD To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));

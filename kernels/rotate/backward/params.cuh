@@ -20,7 +20,7 @@ struct BackwardOperand {
 
 struct BackwardParams {
   Spec spec;
-  AngleSource source;
+  PositionsAndAngles source;
   BackwardOperand operands[2];
   BackwardPlan plan;
   uint32_t tokens;

@@ -7,16 +7,24 @@ namespace {
 // guess.
 constexpr int kWarpsInAll = 2112;
 
+// Whether one team can hold a whole head. Its first threads hold the rotary slice, and the others hold the plain
+// channels, which must lie together.
+bool fits_one_team(const Spec& spec, int width) {
+  const bool slice_at_an_end = spec.rotary_offset == 0 || spec.rotary_offset + 2 * spec.pairs == spec.head_dim;
+  return slice_at_an_end && (spec.pairs | spec.rotary_offset) % width == 0 && spec.head_dim % (2 * width) == 0 &&
+         spec.head_dim / (2 * width) <= kWarpLanes;
+}
+
 bool backward_fits_vectors(const Spec& spec, const BackwardProblem& problem) {
   const RotateProblem& forward = problem.forward;
   const int width = kVectorBytes / size_of(forward.dtype);
-  for (const OperandGradients* gradients : {&problem.q, &problem.k}) {
-    if (!is_aligned(gradients->of_output, kVectorBytes) || !is_aligned(gradients->of_input, kVectorBytes))
-      return false;
-  }
+  const auto fits = [&](const Operand& operand, const OperandGradients& gradients) {
+    return is_aligned(operand.in, kVectorBytes) && is_aligned(operand.norm, forward.dtype, width) &&
+           is_aligned(gradients.of_output, kVectorBytes) && is_aligned(gradients.of_input, kVectorBytes);
+  };
   const bool one_row_a_head = !forward.table.per_head() || forward.positions.axes == 1;
   return forward.tokens() <= INT32_MAX && one_row_a_head && fits_one_team(spec, width) &&
-         fits_vectors_of(width, spec, forward);
+         fits(forward.q, problem.q) && fits(forward.k, problem.k);
 }
 
 }  // namespace
@@ -26,8 +34,8 @@ BackwardPlan plan_backward(const Spec& spec, const BackwardProblem& problem) {
   BackwardPlan plan{};
   plan.warps = kScalarWarps;
   if (backward_fits_vectors(spec, problem)) {
-    plan.lanes = spec.head_dim * size_of(forward.dtype) / (2 * kVectorBytes);
-    plan.teams = kWarpLanes / plan.lanes;
+    plan.team_size = spec.head_dim * size_of(forward.dtype) / (2 * kVectorBytes);
+    plan.teams = kWarpLanes / plan.team_size;
     const int64_t warps =
         ceil_div(std::max({forward.q.heads, forward.k.heads, 1}), plan.teams * kBackwardHeads);
     plan.vectors = warps <= kMaxBackwardWarps;

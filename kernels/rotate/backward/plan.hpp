@@ -23,7 +23,7 @@ struct PartialSums {
 
 struct BackwardPlan {
   bool vectors;  // Whether the vector kernel takes the call. The scalar one takes any.
-  int32_t lanes;
+  int32_t team_size;
   int32_t teams;  // In a warp.
   int32_t warps;
   int32_t blocks;          // For each operand.

@@ -35,7 +35,7 @@ void run(const Spec& spec, const BackwardProblem& problem, const Target& target)
   const RotateProblem& forward = problem.forward;
   const BackwardPlan plan = plan_backward(spec, problem);
   BackwardParams params{spec,
-                        AngleSource::of(spec, forward),
+                        PositionsAndAngles::of(spec, forward),
                         {},
                         plan,
                         static_cast<uint32_t>(forward.tokens()),

@@ -1,6 +1,6 @@
 // The backward pass for the shapes of real models. host/reference/backward.cpp gives the formulas.
 //
-// A block holds one token at a time. Each team of a warp takes two heads, and each lane a share of both.
+// A block holds one token at a time. Each team of a warp takes two heads, and each thread a share of both.
 #include "kernels/rotate/any_angle.cuh"
 #include "kernels/rotate/backward/params.cuh"
 #include "kernels/rotate/norm.cuh"
@@ -14,13 +14,13 @@ class BackwardThread {
       : p_(p),
         operand_(p.operands[blockIdx.y]),
         norm_(operand_.norm),
-        team_(threadIdx.x / p.plan.lanes),
-        lane_(threadIdx.x % p.plan.lanes) {
+        team_(threadIdx.x / p.plan.team_size),
+        rank_(threadIdx.x % p.plan.team_size) {
     const Spec& spec = p.spec;
     first_head_ = (threadIdx.y * p.plan.teams + team_) * kBackwardHeads;
     heads_ = team_ < p.plan.teams ? operand_.heads - first_head_ : 0;
-    rotates_ = lane_ * kWidth < spec.pairs;
-    channel_ = lane_ * kWidth + (rotates_                  ? spec.rotary_offset
+    rotates_ = rank_ * kWidth < spec.pairs;
+    channel_ = rank_ * kWidth + (rotates_                  ? spec.rotary_offset
                                  : spec.rotary_offset == 0 ? spec.pairs
                                                            : -spec.pairs);
     gap_ = rotates_ ? spec.pairs : spec.head_dim / 2 - spec.pairs;
@@ -84,13 +84,14 @@ class BackwardThread {
   static constexpr int kWidth = kVectorBytes / sizeof(T);
   static constexpr int kValues = 2 * kWidth;
   using Packed = PackedShare<T, kWidth>;
-  using Pairs = SharePairs<kInterleaved, kWidth>;
 
   struct Token {
-    ShareAngles<kWidth> angles;
+    ShareAngles<kWidth> angles[kWarpLanes];
     float of_warp[2][kMaxBackwardWarps];
     int64_t table_row;  // It is -1 for a token that must be left alone.
   };
+
+  [[nodiscard]] __device__ __forceinline__ PairRuns pair_runs() const { return PairRuns::of(p_.spec.pairs, kInterleaved, kWidth); }
 
   [[nodiscard]] __device__ __forceinline__ char* share_in(const Heads& view, uint32_t batch,
                                                           uint32_t seq) const {
@@ -101,11 +102,11 @@ class BackwardThread {
   __device__ __forceinline__ void share_angles(uint32_t batch, uint32_t seq, Token& token) const {
     const unsigned thread = threadIdx.y * kWarpLanes + threadIdx.x, threads = blockDim.y * kWarpLanes;
     ROPEKIT_NO_UNROLL
-    for (unsigned i = thread; i < static_cast<unsigned>(p_.plan.lanes * kWidth); i += threads) {
+    for (unsigned i = thread; i < static_cast<unsigned>(p_.plan.team_size * kWidth); i += threads) {
       const bool turns = i < static_cast<unsigned>(p_.spec.pairs) && !p_.source.per_head;
-      token.angles.at(i / kWidth, i % kWidth) =
+      token.angles[i / kWidth].of[i % kWidth] =
           turns ? any_angle(p_.spec, p_.source, batch, seq, 0,
-                            Pairs::pair(i / kWidth, i % kWidth, p_.spec.pairs))
+                            pair_in_head<kWidth>(pair_runs(), i / kWidth, i % kWidth))
                 : Angle{1, 0};
     }
     if (thread == threads - 1) token.table_row = table_row_if_usable(p_.source, batch, seq, p_.fault);
@@ -116,13 +117,13 @@ class BackwardThread {
     if (!rotates_) return;
     Angle angles[kWidth];
     if (p_.source.per_head && h < heads_) {
-      load_head_angles<T, Pairs>(p_.spec, p_.source, token.table_row, first_head_ + h, lane_, angles);
+      load_head_angles<T, kWidth>(p_.source, token.table_row, first_head_ + h, pair_runs(), rank_, !p_.source.table_takes_vectors, angles);
     } else {
-      token.angles.read(lane_, angles);
+      std::memcpy(angles, &token.angles[rank_], sizeof angles);
     }
     ROPEKIT_UNROLL
     for (int j = 0; j < kWidth; ++j) angles[j].sin = transposed ? -angles[j].sin : angles[j].sin;
-    Pairs::rotate(values, angles);
+    rotate_share<kWidth>(values, angles, kInterleaved);
   }
 
   // Takes the norm's input `x`, and the gradient `d` of its output. It adds to the weight's sums, normalizes
@@ -143,11 +144,11 @@ class BackwardThread {
 
   // Turns `d` into the gradient of the norm's input. The whole warp must call this.
   __device__ __forceinline__ void through_own_norm(int h, float* x, float* d) {
-    const int lanes = p_.plan.lanes;
+    const int team_size = p_.plan.team_size;
     const float share = operand_.one_over_channels;
-    if (norm_.centered) subtract_mean<kValues>(x, lane_, lanes, share);
+    if (norm_.centered) subtract_mean<kValues>(x, rank_, team_size, share);
     const float scale =
-        inverse_rms(sum_over_team(sum_of_squares<kValues>(x), lane_, lanes), share, norm_.eps);
+        inverse_rms(sum_over_team(sum_of_squares<kValues>(x), rank_, team_size), share, norm_.eps);
     float products = 0;
     if (h < heads_) {
       if (norm_.centered) {
@@ -156,8 +157,8 @@ class BackwardThread {
       }
       products = through_gain(channel_, scale, x, d, sums_[0]);
     }
-    const float mean_dn = sum_over_team(products, lane_, lanes) * share;
-    if (norm_.centered) subtract_mean<kValues, 1>(d, lane_, lanes, share);
+    const float mean_dn = sum_over_team(products, rank_, team_size) * share;
+    if (norm_.centered) subtract_mean<kValues, 1>(d, rank_, team_size, share);
     ROPEKIT_UNROLL
     for (int i = 0; i < kValues; ++i) d[i] = multiply(multiply_add(-x[i], mean_dn, d[i]), scale);
   }
@@ -199,7 +200,7 @@ class BackwardThread {
   const BackwardOperand& operand_;
   const Norm& norm_;
   int team_;
-  int lane_;
+  int rank_;
   int first_head_;
   int heads_;
   bool rotates_;

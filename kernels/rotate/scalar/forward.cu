@@ -1,6 +1,6 @@
-// The last kernel of the table, which takes every rotation, cache write and shift that the others leave.
+// The kernel for every rotation, cache write and shift that the token kernel leaves.
 #include "kernels/launch.hpp"
-#include "kernels/rotate/kernel_table.hpp"
+#include "kernels/rotate/forward.hpp"
 #include "kernels/rotate/quantize.cuh"
 #include "kernels/rotate/scalar/steps.cuh"
 #include "ropekit/detail/rotate/token_scale.hpp"
@@ -9,7 +9,7 @@ namespace ropekit::detail::gpu {
 
 struct ScalarParams {
   Spec spec;
-  AngleSource source;
+  PositionsAndAngles source;
   Operand operands[3];
   Paging paging;
   DType dtype;
@@ -37,7 +37,8 @@ static __device__ __forceinline__ TokenRow row_in_cache(const ScalarParams& p, i
 static __device__ __forceinline__ void store_result(const Output& to, char* head, int channel, float value,
                                                     float scale, bool divides, const char* original) {
   if (divides) {
-    value = is_nan(scale) ? 0 : Quantizer(scale).divide(value);
+    const Quantizer quantizer(scale);
+    value = is_nan(scale) ? 0 : quantizer.divide(quantizer.brought_in_range(value));
   } else if (original != nullptr) {
     const int size = to.dtype == DType::f32 ? 4 : 2;
     for (int byte = channel * size; byte < (channel + 1) * size; ++byte) head[byte] = original[byte];
@@ -64,11 +65,9 @@ static __global__ void __launch_bounds__(kScalarWarps* kWarpLanes, 1)
   // The token scales belong to the cache, or in a shift to the keys themselves.
   const TokenRow scaled = p.source.shifts() ? own : cached;
   const bool has_token_scales = operand.token_scales.data != nullptr && scaled.exists;
-  float input_scale = 1;
   const auto norm_input = [&](int head, const Cell& cell, float* values) {
     cell.for_each([&](int m, int channel) {
-      values[m] =
-          multiply(read_element(operand.in.at(own.block, own.row, head), p.dtype, channel), input_scale);
+      values[m] = read_element(operand.in.at(own.block, own.row, head), p.dtype, channel);
     });
     if (norm.order != NormOrder::before_rotation) cell.rotate(values);
   };
@@ -79,7 +78,6 @@ static __global__ void __launch_bounds__(kScalarWarps* kWarpLanes, 1)
     float* const own_scale =
         has_token_scales ? reinterpret_cast<float*>(operand.token_scales.at(scaled.block, scaled.row, head))
                          : nullptr;
-    if (has_token_scales && p.source.shifts()) input_scale = *own_scale;
     if (norm.order != NormOrder::none && !norm.across_heads) statistics = measure.of_head(head);
 
     // With token scales, a first pass only finds the largest result.
@@ -112,27 +110,29 @@ static __global__ void __launch_bounds__(kScalarWarps* kWarpLanes, 1)
           char* data = place == 0 ? to.at(own.block, own.row, head) : to.at(cached.block, cached.row, head);
           const bool divides = is_quantized(to.dtype);
           const float scale = divides && has_token_scales ? computed_scale : to.scale_of(head);
+          if (!has_token_scales && place_among_scales(scale) > place_among_scales(kLargestScale)) return report(p.fault, ROPEKIT_FAULT_SCALE);
           cell.for_each([&](int m, int channel) {
             store_result(to, data, channel, values[m], scale, divides, original);
           });
         }
       });
-      if (pass == 0)
-        computed_scale = token_scale(max_over_team(largest, threadIdx.x, kWarpLanes),
-                                     p.source.shifts() ? p.dtype : operand.cache.dtype);
+      if (pass != 0) break;
+      // A shift rotates codes as they are, so it divides them only by what their scale must grow.
+      largest = max_over_team(largest, threadIdx.x, kWarpLanes);
+      computed_scale = p.source.shifts() ? scale_growth(largest, p.dtype) : token_scale(largest, operand.cache.dtype);
     }
-    __syncwarp();  // Every lane has read the old scale.
-    if (has_token_scales && threadIdx.x == 0) *own_scale = computed_scale;
+    if (has_token_scales && threadIdx.x == 0)
+      *own_scale = p.source.shifts() ? multiply(*own_scale, computed_scale) : computed_scale;
   }
 }
 
-void launch_scalar(const RotationCall& call, const RotationPlan& plan, const Launcher& launcher) {
+void launch_scalar(const RotationCall& call, const Launcher& launcher) {
   const RotateProblem& problem = call.problem;
-  Grid grid = line_of_blocks(std::get<ScalarPlan>(plan).tokens, dim3(kWarpLanes, kScalarWarps));
+  Grid grid = line_of_blocks(problem.tokens(), dim3(kWarpLanes, kScalarWarps));
   grid.blocks.y = problem.v.heads != 0 ? 3 : 2;
   launcher.launch_dependent(listed<scalar_forward_kernel>, grid,
                             ScalarParams{call.spec,
-                                         AngleSource::of(call.spec, problem),
+                                         PositionsAndAngles::of(call.spec, problem),
                                          {problem.q, problem.k, problem.v},
                                          problem.paging,
                                          problem.dtype,

@@ -54,7 +54,7 @@ class TokenCells {
  public:
   // The whole block must build this. It passes two barriers, the first of which ends the previous token's use
   // of shared memory.
-  __device__ __forceinline__ TokenCells(const Spec& spec, const AngleSource& source, Channels channels,
+  __device__ __forceinline__ TokenCells(const Spec& spec, const PositionsAndAngles& source, Channels channels,
                                         int64_t batch, int64_t seq, uint32_t* fault)
       : spec_(spec), source_(source), channels_(channels), batch_(batch), seq_(seq) {
     __shared__ Angle angles[kMaxPairs];
@@ -90,7 +90,7 @@ class TokenCells {
   }
 
   const Spec& spec_;
-  const AngleSource& source_;
+  const PositionsAndAngles& source_;
   Channels channels_;
   int64_t batch_;
   int64_t seq_;

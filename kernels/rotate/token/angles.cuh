@@ -1,180 +1,110 @@
-// How the rotating and the fused token kernel get their angles, and how their instances are chosen.
+// How a block of the token kernel finds each of its tokens' angles once, and shares them among its warps.
 #pragma once
 
-#include "kernels/rotate/any_angle.cuh"
-#include "kernels/rotate/token/steps.cuh"
+#include "kernels/rotate/table_angles.cuh"
+#include "kernels/rotate/token/position.cuh"
 
 namespace ropekit::detail::gpu {
 
-// A token's position on one axis, whose id may still be on its way from memory.
-class PendingPosition {
+// A share's angles are found by threads that have the same token and rank. At prefill those are in the block's first
+// two warps, and each takes a run of pairs. At decode a token waits for them, so each takes one pair, in warps of
+// their own.
+template <class K>
+class BlockAngles {
  public:
-  __device__ __forceinline__ void load(const TokenParams& p, const Place& place, int axis) {
-    const char* id = address_of(p.ids, place.batch, place.seq, axis);
-    if (p.id_bytes != 0) id_.load(id, p.id_bytes == 8);
+  __device__ __forceinline__ BlockAngles(const typename K::Params& p, const Place<K>& place)
+      : p_(p),
+        place_(place),
+        needs_(p.needs),
+        position_(p, place, needs_),
+        first_(K::kDecode ? opaque((place.block_warp - p.layout.data_warps) * p.layout.teams + place.team)
+                          : place.block_warp * kCount) {}
+
+  [[nodiscard]] __device__ __forceinline__ bool are_found_by_this_warp() const {
+    return K::kDecode ? place_.block_warp >= p_.layout.data_warps : place_.block_warp < kPrefillAngleWarps;
   }
 
-  [[nodiscard]] __device__ __forceinline__ int64_t value(const TokenParams& p, const Place& place) const {
-    const int64_t id = p.id_bytes != 0 ? id_.value(p.id_bytes == 8) : 0;
-    return wrapping_add(wrapping_add(p.start, static_cast<uint32_t>(place.seq * p.position_step)), id);
+  // Starts the loads that `find` will wait for. A thread with no pairs of its own takes the head's last ones, and
+  // nobody reads its results.
+  __device__ __forceinline__ void request() {
+    position_.request();
+    pair_ = opaque(lesser<unsigned>(pair_in_head<K::kWidth>(p_.pair_runs, place_.rank, first_), p_.pairs - kCount));
+    if (!needs_(kTable)) steps_ = *reinterpret_cast<const Run<uint64_t>*>(as_generic(p_.step) + pair_);
   }
 
- private:
-  PendingIndex id_;
-};
-
-// The two classes below give a thread the angles of its share. Their steps are apart so that a kernel can
-// start all its loads before it waits for any: first `load`, then `compute`, and then `collect`, which the
-// whole block must call. A lane that holds plain channels passes false for `rotates`, and gets angles of
-// zero.
-
-// A block works out each angle once. A token's m-th team takes the m-th few pairs of each lane's share.
-template <class Shape, class Params>
-class ExactAngles {
- public:
-  __device__ __forceinline__ ExactAngles(const Params& p, const Place& place, bool rotates)
-      : p_(p), place_(place), rotates_(rotates) {}
-
-  // At decode a block's last warps do nothing else.
-  static __device__ __forceinline__ bool occupies(const TokenPlan& plan, int block_warp) {
-    return Shape::kDecode && block_warp >= plan.data_warps;
-  }
-
-  __device__ __forceinline__ void load() {
-    if (!computes()) return;
-    const unsigned pair = Shape::Pairs::pair(rotates_ ? place_.lane : 0, place_.member * kEach, p_.pairs);
-    steps_ = *reinterpret_cast<const Steps*>(as_generic(p_.step) + pair);
+  // Leaves this thread's part of the angles in shared memory.
+  __device__ __forceinline__ void find() {
+    const bool is_usable = position_.resolve();
+    FixedPosition positions[kCount];
     ROPEKIT_UNROLL
-    for (int i = 0; i < kEach; ++i) {
-      if (i == 0 || has_axes()) positions_[i].load(p_, place_, has_axes() ? p_.axis[pair + i] : 0);
+    for (FixedPosition& position : positions) position = position_.own();
+    if (needs_(kAxes)) {
+      ROPEKIT_UNROLL
+      for (int i = 0; i < kCount; ++i) positions[i] = position_.on((p_.axis + pair_)[i]);
     }
-    if (Shape::kDecode) share();  // These warps have nothing else to load.
+    Run<Angle> angles;
+    if (!needs_(kTable)) {
+      work_out(positions, angles.of);
+    } else if (is_usable && !needs_(kHeadTables)) {
+      read_table(positions, angles.of);
+    }
+    // Beside a norm, plain channels go through the rotation too, with angles of zero.
+    if (K::has(kNorm) && needs_(kPlainChannels) && place_.rank * K::kWidth >= p_.pairs) {
+      for (Angle& angle : angles.of) angle = {1, 0};
+    }
+    if (K::kDecode && !(place_.has_token && first_ < K::kWidth)) return;
+    ShareAngles<K::kWidth>& to = shared()[place_.column()];
+    *reinterpret_cast<Run<Angle>*>(to.of + first_) = angles;
+    const int row = needs_(kHeadTables) ? static_cast<int>(position_.own().whole) : 0;
+    if (first_ == 0) to.table_row = is_usable ? row : -1;
   }
 
-  __device__ __forceinline__ void compute() const {
-    if (!Shape::kDecode && computes()) share();
-  }
+  // After the block's barrier, gives the angles of this thread's share.
+  [[nodiscard]] __device__ __forceinline__ ShareAngles<K::kWidth> collect() const { return shared()[place_.column()]; }
 
-  __device__ __forceinline__ bool collect(Angle* angles) const {
-    __syncthreads();
-    shared().read(column(), angles);
-    return true;
+  // Replaces them by one head's own.
+  __device__ __forceinline__ void collect_for_head(const Shares<K>& shares, int h, ShareAngles<K::kWidth>& angles) const {
+    if (h < shares.own_heads && shares.rotates && angles.table_row >= 0) {
+      load_head_angles<typename K::Element, K::kWidth>(p_.angles, static_cast<uint32_t>(angles.table_row), shares.first_head + h,
+                                                       p_.pair_runs, place_.rank, needs_(kStridedTables), angles.of);
+    }
   }
 
  private:
-  static constexpr int kEach = angles_per_thread(Shape::kDecode);
+  static constexpr int kCount = K::kDecode ? 1 : K::kWidth / kPrefillAngleWarps;
 
-  struct alignas(kEach * sizeof(uint64_t)) Steps {
-    uint64_t of[kEach];
+  // Something for each of this thread's pairs, which are neighbours.
+  template <class Entry>
+  struct alignas(kCount == 1 ? 8 : 16) Run {
+    Entry of[kCount];
   };
 
-  [[nodiscard]] __device__ __forceinline__ bool computes() const {
-    return (!Shape::kDecode || place_.has_token) &&
-           static_cast<unsigned>(place_.member) < Shape::kWidth / kEach;
+  static __device__ __forceinline__ ShareAngles<K::kWidth>* shared() {
+    __shared__ ShareAngles<K::kWidth> of_columns[kWarpLanes];
+    return of_columns;
   }
 
-  [[nodiscard]] __device__ __forceinline__ bool has_axes() const { return p_.ids.head_stride != 0; }
-
-  __device__ __forceinline__ void share() const {
-    int64_t position = 0;
+  __device__ __forceinline__ void work_out(const FixedPosition* positions, Angle* angles) const {
     ROPEKIT_UNROLL
-    for (int i = 0; i < kEach; ++i) {
-      if (i == 0 || has_axes()) position = positions_[i].value(p_, place_);
-      const unsigned j = place_.member * kEach + i;
-      const Angle angle = angle_of(position, steps_.of[i], p_.gain);
-      shared().at(column(), j) = rotates_ ? angle : Angle{1, 0};
+    for (int i = 0; i < kCount; ++i) {
+      const uint32_t phase = needs_(kFractions) ? phase_of(positions[i], steps_.of[i], (p_.whole_turns + pair_)[i])
+                                                : phase_of(positions[i].whole, steps_.of[i]);
+      angles[i] = scaled(unit_angle(phase), p_.angles.gain);
     }
   }
 
-  static __device__ __forceinline__ ShareAngles<Shape::kWidth>& shared() {
-    __shared__ ShareAngles<Shape::kWidth> angles;
-    return angles;
-  }
-  [[nodiscard]] __device__ __forceinline__ unsigned column() const {
-    return Shape::kDecode ? place_.lane : threadIdx.x;
+  __device__ __forceinline__ void read_table(const FixedPosition* positions, Angle* angles) const {
+    const auto entry_of = [&](int i) { return TableEntry<uint32_t>{static_cast<uint32_t>(positions[i].whole), pair_ + i}; };
+    load_table_angles<kCount>(p_.angles, 0, entry_of, angles);
   }
 
-  const Params& p_;
-  Place place_;
-  bool rotates_;
-  Steps steps_;
-  PendingPosition positions_[kEach];
+  const typename K::Params& p_;
+  const Place<K>& place_;
+  Needs<K> needs_;
+  TeamPosition<K> position_;
+  unsigned first_;  // This thread's first pair, counted in its share.
+  unsigned pair_;   // The same pair, counted in the head.
+  Run<uint64_t> steps_;
 };
-
-// Every thread reads its own angles from the caller's table.
-template <class Shape>
-class TableAngles {
- public:
-  __device__ __forceinline__ TableAngles(const TokenParams& p, const Place& place, bool rotates)
-      : p_(p), place_(place), rotates_(rotates) {}
-
-  static __device__ __forceinline__ bool occupies(const TokenPlan& /*plan*/, int /*block_warp*/) {
-    return false;
-  }
-
-  __device__ __forceinline__ void load() { position_.load(p_, place_, 0); }
-
-  __device__ __forceinline__ void compute() const {}
-
-  // It is false if the token's position is outside the table.
-  __device__ __forceinline__ bool collect(Angle* angles) const {
-    const auto row = static_cast<uint64_t>(position_.value(p_, place_));
-    if (row >= p_.table_rows) {
-      report(p_.fault, ROPEKIT_FAULT_TABLE_ROW);
-      return false;
-    }
-    if (!rotates_) {
-      ROPEKIT_UNROLL
-      for (int j = 0; j < Shape::kWidth; ++j) angles[j] = {1, 0};
-      return true;
-    }
-    const uint32_t row_start = static_cast<uint32_t>(row) * p_.table_row_stride;
-    const auto read = [&](auto element) {
-      const char* cosines =
-          p_.table + (row_start + Shape::Pairs::pair(place_.lane, 0, p_.pairs) * unsigned{sizeof element});
-      load_share_angles<decltype(element), typename Shape::Pairs>(cosines, cosines + p_.table_gap_bytes,
-                                                                  p_.table_run_bytes,
-                                                                  Shape::kDecode ? 0 : p_.sine_flips, angles);
-    };
-    p_.f32_table != 0 ? read(float{}) : read(typename Shape::Element{});
-    return true;
-  }
-
- private:
-  const TokenParams& p_;
-  Place place_;
-  bool rotates_;
-  PendingPosition position_;
-};
-
-// A kernel whose parameters hold no steps reads a table.
-template <class Shape, class Params>
-struct AnglesFor {
-  using Type = TableAngles<Shape>;
-};
-
-template <class Shape, class Params, int kCapacity>
-struct AnglesFor<Shape, WithSteps<Params, kCapacity>> {
-  using Type = ExactAngles<Shape, WithSteps<Params, kCapacity>>;
-};
-
-// Launches the instance of a token kernel for `T` and the call. `pick(shape, params)` names the kernel.
-template <class T, class Params, class Pick>
-void launch_token_kernel(const RotationCall& call, const Params& params, const Launcher& launcher,
-                         const Pick& pick) {
-  const TokenPlan& plan = params.plan;
-  const Grid grid = grid_of(plan);
-  with_constant(call.spec.interleaved, [&](auto interleaved) {
-    with_constant(plan.decode, [&](auto decode) {
-      using Shape = TokenShape<T, decltype(interleaved)::value, decltype(decode)::value>;
-      const auto launch = [&](const auto& all) { launcher.launch_dependent(*pick(Shape{}, all), grid, all); };
-      if (params.table != nullptr) return launch(params);
-      if constexpr (Shape::kDecode) {
-        if (call.spec.pairs <= kFewPairs) return launch(WithSteps<Params, kFewPairs>(params, call));
-      }
-      launch(WithSteps<Params, kMaxPairs>(params, call));
-    });
-  });
-}
 
 }  // namespace ropekit::detail::gpu

@@ -1,133 +1,85 @@
 #include "kernels/rotate/token/params.hpp"
 
+#include <bit>
+
 namespace ropekit::detail::gpu {
 namespace {
 
-ShortHeads shortened(const Heads& heads) {
-  return {heads.data, static_cast<int32_t>(heads.batch_stride), static_cast<int32_t>(heads.seq_stride),
+// `length` is that of a sequence or a page.
+FlatHeads flattened(const Heads& heads, int64_t length) {
+  return {heads.data, heads.batch_stride - length * heads.seq_stride, static_cast<int32_t>(heads.seq_stride),
           static_cast<int32_t>(heads.head_stride)};
 }
 
-// The same for a view by token, which follows the plan in seeing sequences of one token as one sequence.
-ShortHeads by_token(const Heads& heads, const RotateProblem& problem) {
-  return shortened(problem.seq == 1 ? Heads{heads.data, 0, heads.batch_stride, heads.head_stride} : heads);
-}
+ShortList shortened(const Indices& list) { return {list.data, static_cast<int32_t>(list.seq_stride), list.wide}; }
 
-int32_t bytes_of(const Indices& indices) { return !indices.given() ? 0 : indices.wide ? 8 : 4; }
-
-TokenParams token_params(const RotationCall& call, const TokenPlan& plan) {
-  const RotateProblem& problem = call.problem;
+PositionParams position_params(const RotateProblem& problem) {
   const PositionSource& positions = problem.positions;
   const Indices& offsets = positions.offsets;
-  const Indices ids =
-      offsets.given() ? Indices{offsets.data, 0, offsets.seq_stride, 0, offsets.wide} : positions.ids;
-  TokenParams params{};
-  params.plan = plan;
-  params.team_of_thread = static_cast<uint32_t>(ceil_div(1 << 16, plan.lanes));
-  params.pairs = call.spec.pairs;
-  params.gap_bytes = call.spec.pairs * size_of(problem.dtype);
-  params.position_step = positions.ids.given() || problem.seq == 1 ? 0 : 1;
-  params.start = positions.start;
-  params.ids =
-      by_token({const_cast<char*>(ids.data), ids.batch_stride, ids.seq_stride, ids.axis_stride}, problem);
-  params.id_bytes = bytes_of(ids);
-  params.gain = problem.gain(call.spec.attention_factor);
-  const AngleTable& table = problem.table;
-  params.table = table.cos.data;
-  params.table_rows = static_cast<uint32_t>(table.rows);
-  params.table_row_stride = static_cast<int32_t>(table.cos.row_stride);
-  params.f32_table = table.dtype == DType::f32;
-  params.table_gap_bytes =
-      reinterpret_cast<intptr_t>(table.sin.data) - reinterpret_cast<intptr_t>(table.cos.data);
-  params.table_run_bytes = static_cast<uint32_t>(call.spec.pairs / 2 * table.cos.pair_stride);
-  if (problem.inverse) params.sine_flips = params.f32_table != 0 ? 0x80000000 : 0x80008000;
-  params.in_place = problem.q.in_place() && problem.k.in_place();
-  params.dependent_launch = call.dependent_launch;
-  params.fault = call.fault;
+  const Indices ids = offsets.given() ? Indices{offsets.data, 0, offsets.seq_stride, 0, offsets.wide} : positions.ids;
+  const bool has_table = problem.table.given();
+  return {.start = positions.start,
+          .ids = flattened({const_cast<char*>(ids.data), ids.batch_stride, ids.seq_stride, ids.axis_stride}, problem.seq),
+          .counts_up = !positions.ids.given() && !problem.shifts(),
+          .last_axis = positions.axes - 1,
+          .first = has_table ? 0 : INT64_MIN,
+          .last = has_table ? problem.table.rows - 1 : positions.last,
+          .cu_seqlens = shortened(positions.cu_seqlens),
+          .sequences = static_cast<int32_t>(positions.sequences)};
+}
+
+NormParams norm_params(const Operand& operand, DType dtype) {
+  const int channels = std::max((operand.norm.across_heads ? operand.heads : 1) * operand.dim, 1);
+  NormParams params{operand.norm, 1 / static_cast<float>(channels), 1, 1};
+  if (!operand.norm.centered) return params;
+  params.one_over_power = 1 / static_cast<float>(std::bit_ceil(static_cast<unsigned>(channels)));
+  params.centering = static_cast<float>(channels) * params.one_over_power;
+  for (int pass = 0; pass < centering_passes(size_of(dtype)); ++pass)
+    params.norm.eps *= params.centering * params.centering;
   return params;
-}
-
-RotatedOperand rotated_operand(const Operand& operand, int first_head, const RotateProblem& problem) {
-  return {by_token(operand.in, problem), by_token(operand.out, problem), -first_head, operand.heads};
-}
-
-// `pairs` of the operand's head rotate, from the Rope's offset on.
-FusedOperand fused_operand(const Operand& operand, int first_head, int pairs, const RotationCall& call) {
-  const RotateProblem& problem = call.problem;
-  const int width = kVectorBytes / size_of(problem.dtype);
-  const float factor = operand.norm.order == NormOrder::after_rotation ? call.spec.attention_factor : 1;
-  FusedOperand fused{};
-  static_cast<RotatedOperand&>(fused) = rotated_operand(operand, first_head, problem);
-  fused.rotating_lanes = pairs / width;
-  fused.lanes = touches_plain_channels(operand) ? operand.dim / (2 * width) : fused.rotating_lanes;
-  fused.plain_offset = (call.spec.rotary_offset == 0 ? 2 * pairs : 0) - fused.rotating_lanes * width;
-  fused.plain_gap_bytes = (operand.dim / 2 - pairs) * size_of(problem.dtype);
-  fused.norm = operand.norm;
-  fused.rotated_squares = factor * factor;
-  fused.one_over_channels =
-      1 / static_cast<float>(std::max((operand.norm.across_heads ? operand.heads : 1) * operand.dim, 1));
-
-  const bool converts = operand.out.data != nullptr && operand.out.dtype != problem.dtype;
-  const Output& rows = converts ? operand.out : operand.cache;
-  fused.writes_out = operand.out.data != nullptr && !converts;
-  fused.by_slot = !converts;
-  fused.rows = converts ? fused.out : shortened(rows);
-  fused.row_dtype = rows.data != nullptr ? rows.dtype : problem.dtype;
-  fused.row_element_size = size_of(fused.row_dtype);
-  if (rows.data != nullptr)
-    fused.row_count = static_cast<uint32_t>(converts ? problem.tokens() : problem.paging.count);
-  if (operand.token_scales.data != nullptr) {
-    fused.scaling = Scaling::computed;
-    fused.scales = shortened(operand.token_scales);
-  } else if (rows.scale != nullptr) {
-    fused.scaling = Scaling::given;
-    fused.scales = shortened({const_cast<char*>(rows.scale), 0, 0, rows.scale_stride});
-  }
-  return fused;
-}
-
-Operand v_in_pieces(const RotateProblem& problem) {
-  Operand v = problem.v;
-  const int pieces = v_pieces(problem);
-  if (pieces == 1) return v;
-  v.heads = pieces;
-  v.dim /= pieces;
-  v.in.head_stride = v.dim * size_of(problem.dtype);
-  v.cache.head_stride = v.dim * size_of(v.cache.dtype);
-  v.cache.scale_stride = 0;
-  return v;
 }
 
 }  // namespace
 
-TokenRotateParams token_rotate_params(const RotationCall& call, const TokenPlan& plan) {
+CallParams call_params(const RotationCall& call, const TokenPlan& plan) {
   const RotateProblem& problem = call.problem;
-  TokenRotateParams params{token_params(call, plan),
-                           {rotated_operand(problem.q, 0, problem),
-                            rotated_operand(problem.k, plan.first_k_warp * plan.warp_heads, problem)}};
-  // This kernel sees only each head's rotary slice.
-  for (RotatedOperand& operand : params.operands) {
-    if (operand.heads == 0) continue;
-    operand.in.data += call.spec.rotary_offset * size_of(problem.dtype);
-    operand.out.data += call.spec.rotary_offset * size_of(problem.dtype);
-  }
-  return params;
+  return {.layout = plan.layout,
+          .team_of_lane = static_cast<uint32_t>(ceil_div(1 << 16, plan.layout.team_size)),
+          .needs = plan.operands.needs,
+          .tokens = static_cast<int32_t>(problem.tokens()),
+          .by_seq = ShortDivisor(problem.seq),
+          .pairs = call.spec.pairs,
+          .pair_runs = PairRuns::of(call.spec.pairs, call.spec.interleaved, plan.operands.width),
+          .positions = position_params(problem),
+          .angles = AngleSource::of(call.spec, problem),
+          .slots = shortened(problem.paging.slots),
+          .slot_count = static_cast<int32_t>(problem.paging.count),
+          .slot_capacity = static_cast<uint32_t>(problem.paging.capacity),
+          .by_page_size = ShortDivisor(problem.paging.block_size),
+          .dependent_launch = call.dependent_launch,
+          .block_threads = static_cast<uint32_t>(plan.block_warps * kWarpLanes),
+          .fault = call.fault};
 }
 
-TokenFusedParams token_fused_params(const RotationCall& call, const TokenPlan& plan) {
-  const RotateProblem& problem = call.problem;
-  const Paging& paging = problem.paging;
-  return {token_params(call, plan),
-          {fused_operand(problem.q, 0, call.spec.pairs, call),
-           fused_operand(problem.k, plan.first_k_warp * plan.warp_heads, call.spec.pairs, call),
-           fused_operand(v_in_pieces(problem), plan.first_v_warp * plan.warp_heads, 0, call)},
-          call.spec.rotary_offset,
-          paging.slots.data,
-          static_cast<int32_t>(paging.slots.seq_stride),
-          bytes_of(paging.slots),
-          static_cast<uint32_t>(paging.capacity),
-          ShortDivisor(paging.block_size),
-          1 / static_cast<float>(call.spec.head_dim)};
+OperandParams operand_params(const RotationCall& call, const TokenPlan& plan, int which) {
+  const TokenOperand& operand = plan.operands.all[which];
+  const TokenLayout& layout = plan.layout;
+  const int first_warp = std::array{0, layout.first_k_warp, layout.first_v_warp}[which];
+  const int64_t seq = call.problem.seq, page_size = (operand.needs & kSlots) != 0 ? call.problem.paging.block_size : seq;
+  const Heads given_scales{const_cast<char*>(operand.cache.scale), 0, 0, operand.cache.scale_stride};
+  return {.in = flattened(operand.in, seq),
+          .needs = operand.needs,
+          .ranks = operand.ranks,
+          .head_of_warp_0 = -first_warp * layout.warp_heads,
+          .heads = operand.heads,
+          .out = flattened(operand.out, seq),
+          .rotating_ranks = operand.pairs / plan.operands.width,
+          .cache_dtype = operand.cache.dtype,
+          .rotary = {operand.offset, operand.pairs},
+          .plain = {operand.offset == 0 ? operand.pairs : -operand.pairs, operand.dim / 2 - operand.pairs},
+          .cache = flattened(operand.cache, page_size),
+          .scales = flattened(given_scales.data != nullptr ? given_scales : operand.token_scales, page_size),
+          .norm = norm_params(operand, call.problem.dtype)};
 }
 
 }  // namespace ropekit::detail::gpu

@@ -1,0 +1,10 @@
+// The token kernel's instances for f32. Each element type has a file, so that they compile side by side.
+#include "kernels/rotate/token/kernel.cuh"
+
+namespace ropekit::detail::gpu {
+
+void launch_tokens_f32(const RotationCall& call, const TokenPlan& plan, const Launcher& launcher) {
+  launch_tokens<float>(call, plan, launcher);
+}
+
+}  // namespace ropekit::detail::gpu
