@@ -9,11 +9,16 @@ set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 
 nanobind_add_module(ropekit_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN ropekit
   binding/array.cpp binding/call.cpp binding/decay.cpp binding/module.cpp binding/numpy.cpp
-  binding/operation.cpp binding/rope.cpp binding/rotate.cpp binding/shortcut.cpp)
+  binding/operation.cpp binding/rope.cpp binding/rotate.cpp binding/shortcut.cpp binding/signals.cpp
+  binding/stream_order.cpp)
 set_target_properties(ropekit_python PROPERTIES OUTPUT_NAME _core)
 target_compile_options(ropekit_python PRIVATE ${project_options})
 target_include_directories(ropekit_python SYSTEM PRIVATE ${PROJECT_SOURCE_DIR}/third_party)
 target_link_libraries(ropekit_python PRIVATE ropekit_static ropekit_internal_headers)
+if(ROPEKIT_WITH_CUDA)
+  target_compile_definitions(ropekit_python PRIVATE ROPEKIT_WITH_CUDA)
+  target_include_directories(ropekit_python SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+endif()
 # This keeps the C API and the static CUDA runtime private, so that neither binds to another copy in the process.
 target_link_options(ropekit_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
 

@@ -54,6 +54,7 @@ double smallest_theta(const ropekit_smallest_theta_args& args, const Target& tar
   checked_rotary_dim(options);
 
   for (int64_t trial = 0; trial < grid.size; ++trial) {
+    target.host.cancellation.throw_if_requested();
     options.theta = grid[trial];
     if (args.progress != nullptr && args.progress(args.progress_data, options.theta, trial, grid.size) != 0) {
       fail(Status::cancelled, "the search was cancelled at theta ", options.theta);

@@ -145,14 +145,21 @@ Array::Array(nb::handle object, const char* name, Access access, std::optional<S
     import_by_exchange(*exchange, object, name, access);
     if (device_ && stream && canonical(*stream) != stream_) {
       // The library is working on another stream, and only `__dlpack__` can order the two. torch refuses
-      // that for a tensor that needs a gradient, such as a norm's weight, which is then used as it is.
+      // that for a tensor that needs a gradient, such as a norm's weight, unless it is detached.
       stream_ = canonical(*stream);
-      if (!export_by_method(object, stream_).is_valid()) PyErr_Clear();
+      const nb::object plain = is_torch_tensor(object) ? object.attr("detach")() : nb::borrow(object);
+      if (!export_by_method(plain, stream_).is_valid()) {
+        nb::python_error reason;
+        refuse_export(reason, PyExc_ValueError, name);
+      }
     }
   } else {
     stream_ = stream ? canonical(*stream) : declared_stream(object);
     import_by_method(object, name, access);
+    library_stream_ = stream && device_ ? declared_stream(object) : stream_;
   }
+  // An array's strides are never unset, and this entry tells the C API that any zeros are meant.
+  if (tensor_.rank < ROPEKIT_MAX_RANK) tensor_.strides[ROPEKIT_MAX_RANK - 1] = 1;
   // `z.conj().imag` only notes its sign, which DLPack drops. Such a view never has a last stride of 1. This
   // is raised as a failed export is, so that a shortcut leaves the call to the dispatcher.
   const bool contiguous = tensor_.rank != 0 && tensor_.strides[tensor_.rank - 1] == 1;
@@ -187,7 +194,7 @@ void Array::import_by_exchange(const DLPackExchangeAPI& exchange, nb::handle obj
   }
   void* current = nullptr;
   if (device_ && exchange.current_work_stream(kDLCUDA, *device_, &current) != 0) throw nb::python_error();
-  stream_ = canonical(reinterpret_cast<Stream>(current));
+  stream_ = library_stream_ = canonical(reinterpret_cast<Stream>(current));
 }
 
 void Array::import_by_method(nb::handle object, const char* name, Access access) {

@@ -49,6 +49,9 @@ class Array {
   // The stream on which a GPU array may be used.
   [[nodiscard]] Stream stream() const { return stream_; }
 
+  // The stream on which its library works, and so reuses its memory.
+  [[nodiscard]] Stream library_stream() const { return library_stream_; }
+
  private:
   struct Release {
     void operator()(DLManagedTensorVersioned* managed) const {
@@ -69,6 +72,7 @@ class Array {
   Tensor tensor_;
   Device device_;
   Stream stream_ = 0;
+  Stream library_stream_ = 0;
   Elements elements_;
 };
 

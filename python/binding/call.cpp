@@ -77,11 +77,11 @@ void Call::run_options(FaultWord fault_word) {
   if (fault_.rank != 1 || fault_.shape[0] != 1) refuse("fault must have shape [1]");
 }
 
-Backend Call::backend() const {
+Backend Call::backend(Cancel cancel) const {
   const Device device = arrays_.empty() ? Device() : arrays_.front().device();
   if (!device) {
     if (stream_) refuse("stream is given, but the arrays are on the CPU");
-    return cpu_backend(backend_name_, threads_);
+    return cpu_backend(backend_name_, threads_, cancel);
   }
   if (!backend_name_.empty() && backend_name_ != "cuda") {
     refuse("backend is '", backend_name_, "', but ", first_label_, " is on ", describe(device));
@@ -93,13 +93,13 @@ Backend Call::backend() const {
               .dependent_launch = dependent_launch_};
 }
 
-Backend cpu_backend(const std::string& name, int threads) {
-  if (name.empty()) return Host{.threads = threads};
-  if (name == "reference") return Reference{};
+Backend cpu_backend(const std::string& name, int threads, Cancel cancel) {
+  if (name.empty()) return Host{.threads = threads, .cancel = cancel};
+  if (name == "reference") return Reference{cancel};
   std::string offered;
   for (const Simd simd : kTargets) {
     if (ropekit::name(simd) == nullptr) continue;
-    if (name == ropekit::name(simd)) return Host{.threads = threads, .simd = simd};
+    if (name == ropekit::name(simd)) return Host{.threads = threads, .simd = simd, .cancel = cancel};
     offered += std::string(", ") + ropekit::name(simd);
   }
   refuse("backend is '", name, "', but for arrays on this CPU there are: reference", offered);

@@ -15,6 +15,8 @@
 #include <vector>
 
 #include "python/binding/array.hpp"
+#include "python/binding/signals.hpp"
+#include "python/binding/stream_order.hpp"
 #include "ropekit/ropekit.hpp"
 
 namespace ropekit::python {
@@ -91,9 +93,12 @@ class Call {
   template <class Function, class Args, class... Outputs>
   nb::object run(Function function, const Args& args, Outputs*... outputs) {
     if (rope_) {
-      const Backend where = backend();
-      const nb::gil_scoped_release unlocked;
-      detail::call(function, rope_->get(), &args, where.get(), outputs...);
+      SignalWatch signals;
+      const Backend where = backend(signals.cancel());
+      signals.run_unlocked([&] {
+        detail::call(function, rope_->get(), &args, where.get(), outputs...);
+        if (where.get()->kind == ROPEKIT_BACKEND_CUDA) order_libraries_after_call(arrays_);
+      });
     }
     return nb::none();
   }
@@ -123,7 +128,7 @@ class Call {
   }
 
   Tensor import_array(nb::handle object, Access access, Elements elements);
-  [[nodiscard]] Backend backend() const;
+  [[nodiscard]] Backend backend(Cancel cancel) const;
 
   // These are used while recording.
   std::vector<Parameter>* record_ = nullptr;
@@ -153,7 +158,7 @@ void lend_scratch(const Tensor& scratch, Args& args) {
 }
 
 // `name` is "reference", the name of a SIMD target, or empty for the best target.
-Backend cpu_backend(const std::string& name, int threads);
+Backend cpu_backend(const std::string& name, int threads, Cancel cancel);
 
 // Lists the values that `backend` may have on this machine.
 std::vector<std::string> backend_names();

@@ -100,11 +100,14 @@ std::optional<double> search_theta(int head_dim, int rotary_dim, int64_t context
                                    int threads, const std::string& backend) {
   const auto report = [&progress](double theta, int64_t trial, int64_t trials) {
     const nb::gil_scoped_acquire locked;
-    progress(theta, trial, trials);  // Running Python here also lets Ctrl-C end the search.
+    progress(theta, trial, trials);
   };
-  const nb::gil_scoped_release unlocked;
-  return smallest_theta({head_dim, rotary_dim, context_length, lowest, highest, steps_per_decade, report},
-                        cpu_backend(backend, threads));
+  SignalWatch signals;
+  const Backend where = cpu_backend(backend, threads, signals.cancel());
+  return signals.run_unlocked([&] {
+    return smallest_theta({head_dim, rotary_dim, context_length, lowest, highest, steps_per_decade, report},
+                          where);
+  });
 }
 
 }  // namespace

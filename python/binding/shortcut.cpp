@@ -161,6 +161,8 @@ class Shortcut {
     try {
       results = allocate_results(values);
       operation_.call(rope, values.all());
+    } catch (const Interrupted&) {
+      throw;
     } catch (const nb::python_error& error) {
       // An array could not be exported, so nothing has run. Python's route may have a better reason to give.
       if (!error.matches(PyExc_Exception)) throw;

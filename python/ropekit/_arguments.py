@@ -3,7 +3,6 @@
 Pickles name this module as the home of its public classes, so they stay here.
 """
 
-import warnings
 from dataclasses import dataclass
 from typing import Any, Protocol, TypedDict, cast
 
@@ -92,9 +91,9 @@ class RunOptions(TypedDict, total=False):
         backend: One of `backends()`; by default the fastest for the arrays' device.
         stream: A torch or CuPy stream, or a stream's address. By default it is the current stream of the
             first array's library, or CUDA's legacy default stream if that library names none.
-        fault: One int32 on the arrays' device. A GPU kernel that skips an index out of range sets a bit in
-            it: 1 for a table row, 2 for a slot, 4 for `cu_seqlens` and 8 for a float position that is not
-            finite or is beyond 2^31. The CPU raises instead.
+        fault: One int32 on the arrays' device. Where the CPU would raise, a GPU kernel traps, or if this is
+            given, skips the access and sets a bit in it: 1 for a table row, 2 for a slot, 4 for `cu_seqlens`,
+            8 for a position and 32 for a scale.
         dependent_launch: Use programmatic dependent launch, on sm_90 and later.
     """
 
@@ -118,7 +117,7 @@ def warm_up(device: int | None = None) -> None:
 
     CUDA otherwise loads a kernel at its first launch, and may wait for the GPU's other work while it does.
     """
-    _core.warm_up(device)
+    _core.warm_up(None if device is None else int32("device", device))
 
 
 def run_arguments(
@@ -127,8 +126,14 @@ def run_arguments(
     stream: object = None,
     fault: Array | None = None,
     dependent_launch: bool = False,
+    **unknown: object,
 ) -> Arguments:
     """Checks the keywords of RunOptions. Those that are not given stay out of the result."""
+    if unknown:
+        raise TypeError(
+            f"unexpected keyword argument {next(iter(unknown))!r}; besides its own arguments, a call takes "
+            "threads, backend, stream, fault and dependent_launch"
+        )
     arguments: Arguments = {}
     if threads is not None:
         arguments["threads"] = optional("threads", threads, int32, 0)
@@ -168,26 +173,6 @@ def ids_or_start(name: str, positions: object) -> tuple[Any, int]:
 def position_arguments(positions: object, cu_seqlens: Array | None, offsets: Array | None) -> Arguments:
     ids, start = ids_or_start("positions", positions)
     return {"positions": ids, "start": start, "cu_seqlens": cu_seqlens, "offsets": offsets}
-
-
-def warn_if_ids_are_ambiguous(rope: _core.Rope, arguments: Arguments) -> None:
-    """Warns of ids that are read as `[batch, seq]`, but could as well be meant as `[axes, seq]`."""
-    axes = rope.axes
-    if axes == 1 or may_be_symbolic(axes):
-        return
-    name = "deltas" if "deltas" in arguments and arguments.get("slots") is None else "positions"
-    operand = arguments.get("k") if arguments.get("q") is None else arguments["q"]
-    ids_shape: tuple[int, ...] = getattr(arguments.get(name), "shape", ())
-    shape: tuple[int, ...] = getattr(operand, "shape", ())
-    if len(ids_shape) != 2 or len(shape) < 3 or any(map(may_be_symbolic, (*shape, *ids_shape))):
-        return
-    is_batched = len(shape) == 4 or shape[2] > rope.head_dim
-    if is_batched and ids_shape[0] == shape[0] == axes:
-        warnings.warn(
-            f"{name} is [{axes}, seq], and both the batch and this Rope's axes are {axes}, so it is read as "
-            f"[batch, seq]. Pass {name}[:, None] for a row per axis, or {name}[None] for a row per sequence",
-            stacklevel=3,
-        )
 
 
 def two_arrays(name: str, pair: object, meaning: str) -> tuple[Any, Any]:

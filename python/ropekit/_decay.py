@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ropekit import _core
 from ropekit._arguments import run_arguments
@@ -161,6 +162,14 @@ def attention_mass(rope: RopeBase, arguments: Arguments, edges: object, queries:
         outputs = {"mass": call.floats(heads, len(distances)), "sink": call.floats(heads)}
         call.run("attention_mass_", **lists, **outputs, scratch=call.integers(scratch_size))
     return AttentionMass(**outputs)
+
+
+def decay_bound(rope: RopeBase, distances: list[int]) -> NDArray[np.float64]:
+    piece = 256  # Python acts on Ctrl-C between two pieces.
+    bounds = np.empty(len(distances))
+    for first in range(0, len(distances), piece):
+        bounds[first : first + piece] = _core.decay_bound(rope._native, distances[first : first + piece])
+    return bounds
 
 
 def smallest_theta(

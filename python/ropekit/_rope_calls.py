@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any, TypeVar, Unpack, cast
 
 import numpy as np
 from numpy import ndarray
 from numpy.typing import NDArray
 
-from ropekit import _core, _decay, _shortcuts
+from ropekit import _decay, _shortcuts
 from ropekit._arguments import (
     Array,
     Norm,
@@ -23,7 +24,6 @@ from ropekit._arguments import (
     run_arguments,
     table_arguments,
     two_arrays,
-    warn_if_ids_are_ambiguous,
 )
 from ropekit._library import library_of
 from ropekit._model import PAIRINGS, Pairing
@@ -59,7 +59,7 @@ class RopeCalls(RopeBase):
             k: Activations with the tokens and dtype of `q` and their own number of heads, or None.
             positions: The first token's position, or ids: `[tokens]` or `[axes, tokens]` for flat input, and
                 `[seq]`, `[batch, seq]` or `[axes, batch, seq]` otherwise. Ids are int32 or int64, or without
-                a table also float32 or float64.
+                a table also float32 or float64. Without a table, one past `valid_lengths` is refused.
             cu_seqlens: `[sequences + 1]`: cuts flat tokens into sequences, each counting from its start.
             offsets: `[sequences]`: added to the start of each sequence, or of each row of the batch.
             inverse: Rotate backwards. The attention factor still multiplies, so this is the gradient.
@@ -69,8 +69,6 @@ class RopeCalls(RopeBase):
             q_norm: An RmsNorm or a LayerNorm on `q`, in the same pass.
             k_norm: The same for `k`.
         """
-        if self._properties.axes > 1:
-            warn_if_ids_are_ambiguous(self._properties, {"q": q, "k": k, "positions": positions})
         given = q, k, inverse, positions, cu_seqlens, offsets, table, q_norm, k_norm, options
         if (type(q) is ndarray or _shortcuts.are_open()) and _shortcuts.rotate_(self._native, given):
             return
@@ -113,8 +111,6 @@ class RopeCalls(RopeBase):
             out_scale: For each FP8 output, a float32 array of one value or of one for each head. The output
                 holds `x / scale`, saturated, and has no gradient. None is a scale of 1.
         """
-        if self._properties.axes > 1:
-            warn_if_ids_are_ambiguous(self._properties, {"q": q, "k": k, "positions": positions})
         allocates = out is None and out_scale is None
         if _shortcuts.are_open():
             given = q, k, inverse, positions, cu_seqlens, offsets, table, q_norm, k_norm, options
@@ -167,13 +163,11 @@ class RopeCalls(RopeBase):
         Args:
             v: Only read, and of any width; None if the cache has no V.
             cache: Where they are stored.
-            slots: Distinct int32 or int64 slots, one for each token. A token with a negative slot, or past
-                the end of `slots`, is padding: it is rotated and not stored.
+            slots: int32 or int64, `[tokens]` or `[batch, seq]`. A token with a negative slot, or past the end
+                of a flat list, is padding: it is rotated and not stored. The CPU refuses a repeated slot.
             q_out: Receives the rotated `q`, which is then only read. It has the dtype of `q`, or is FP8.
             q_scale: For an FP8 `q_out`, as `out_scale` is in `apply`.
         """
-        if self._properties.axes > 1:
-            warn_if_ids_are_ambiguous(self._properties, {"q": q, "k": k, "positions": positions})
         q, q_in = (q, None) if q_out is None else (None, q)
         if _shortcuts.are_open():
             given = q, q_in, k, v, positions, cu_seqlens, offsets, table, q_norm, k_norm, options
@@ -208,9 +202,10 @@ class RopeCalls(RopeBase):
 
         Args:
             k_or_cache: Activations, or a cache, which may be FP8. If the cache has `k_token_scales`, a key
-                that moves is quantised afresh, and its scale is rewritten.
+                that moves is rounded again, and its scale grows only if a code would overflow.
             deltas: How far all keys move, or an array shaped like `positions`, or like `slots` if given.
-            slots: The distinct slots of the cache that move; all by default. Negative ones are padding.
+            slots: The slots of the cache that move; all by default. Negative ones are padding, and the CPU
+                refuses a repeated one.
         """
         k = k_or_cache.k_cache if isinstance(k_or_cache, PagedCache) else k_or_cache
         per_key, for_all = ids_or_start("deltas", deltas)
@@ -219,7 +214,6 @@ class RopeCalls(RopeBase):
             if k_or_cache.k_token_scales is not None and k_or_cache.k_scale is not None:
                 raise ValueError("the cache has both k_scale and k_token_scales; give one")
             arguments["token_scales"] = k_or_cache.k_token_scales
-        warn_if_ids_are_ambiguous(self._properties, arguments)
         library_of(k).write("shift_", self, arguments)
 
     def write_table_(self, table: Array, start: int = 0, **options: Unpack[RunOptions]) -> None:
@@ -339,4 +333,10 @@ class RopeCalls(RopeBase):
 
     def decay_bound(self, distances: Sequence[int] | Array) -> NDArray[np.float64]:
         """RoFormer's relative bound on the score at each distance. It is `(pairs + 1) / 2` at distance 0."""
-        return np.array(_core.decay_bound(self._native, list_of("distances", distances, integer)))
+        return _decay.decay_bound(self, list_of("distances", distances, integer))
+
+
+# Python names a function by this when its arguments do not fit, and users know these as methods of Rope.
+for _method in vars(RopeCalls).values():
+    if isinstance(_method, FunctionType):
+        _method.__qualname__ = f"Rope.{_method.__name__}"

@@ -42,8 +42,7 @@ def overview(rope: Rope, positions: int = 256, *, label: str | None = None) -> F
     figure = _figure(
         (10, 10.4),
         label or _describe(rope),
-        "Panels d and e show scores, with no mask, and the others angles alone.\n"
-        f"{_LOGITS}{_length_note([rope], len(where))}",
+        "Panels d and e show scores, with no mask, and the others angles alone.\n" + _LOGITS,
     )
     grid = figure.add_gridspec(3, 2)
     curves, heat, circle, kernel, random = (figure.add_subplot(grid[cell]) for cell in range(5))
@@ -150,7 +149,7 @@ def scores(
     num_keys = _checked_count("num_keys", num_keys, _MAX_POINTS)
     query = num_keys // 2 if query_position is None else query_position
     values = np.atleast_2d(_to_numpy(rope.scores(num_keys, query, **options)))
-    caption = _caption(content, options) + _length_note([rope], max(num_keys, query + 1))
+    caption = _caption(content, options)
     figure = _figure((9, 4.4), label or _describe(rope), caption)
     axes = figure.subplots()
     axes.plot(values.T, linewidth=0.7)
@@ -208,7 +207,7 @@ def decay(
     has_real_keys = len(shape_of(options.get("k"))) == 3
     default = "mean" if has_real_keys else "mean_abs"
     statistic = default if statistic is None else choice("statistic", statistic, STATISTICS)
-    caption = _caption(content, options) + _length_note(list(named.values()), max(num_keys, query + 1))
+    caption = _caption(content, options)
     if has_real_keys:
         caption += "\nFor the weight that a model gives each distance, use ropekit attention."
     figure = _figure(
@@ -298,14 +297,6 @@ def _caption(content: str | None, options: Mapping[str, Any]) -> str:
     given = "q and k all ones" if options.get("q") is options.get("k") is None else "the given q and k"
     mask = "causal mask" if options.get("causal") else "no mask"
     return f"Content: {content or given}; {mask}.\n{_LOGITS}"
-
-
-def _length_note(ropes: Sequence[Rope], length: int) -> str:
-    """Dynamic NTK and LongRoPE rotate a long sequence differently, and a Rope is built for one length."""
-    longest = min(rope.valid_lengths[1] for rope in ropes)
-    if length <= longest:
-        return ""
-    return f"\nA rotation here is its model's only up to a length of {longest:,}, and {length:,} is shown."
 
 
 def _wrapped(text: str, width: int) -> str:

@@ -36,12 +36,6 @@ TEST_F(Refusal, CosinesAndSines) {
   expect_on_host(rotate, args, "table has 3 rows");
 }
 
-TEST_F(Refusal, MergedHeads) {
-  const RotateArgs args{at(0, {1, 3, 32}), at(100, {1, 3, 8})};
-  EXPECT_REFUSED(rotate, args, a.k = at(100, {1, 3, 12}), "k has 12 channels, which is not whole heads");
-  EXPECT_REFUSED(rotate, args, a.k = at(100, {3, 1, 8}), "their tokens must match");
-}
-
 TEST_F(Refusal, NormsAcrossHeads) {
   RotateArgs args = rotation();
   args.k_norm = RmsNorm{.weight = at(600, {16}), .across_heads = true};

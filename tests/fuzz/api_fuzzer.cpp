@@ -25,10 +25,9 @@ class Call {
     const Rope rope(options);
     const auto dtype = static_cast<DType>(small(ROPEKIT_F32, ROPEKIT_BF16));
     const int batch = small(0, 2), seq = small(0, 4), heads = small(0, 3);
-    const bool merged = small(0, 3) == 3;
     const auto activation_of = [&](DType type) {
       if (batch == 0) return tensor(type, {seq, heads, dim});
-      return merged ? tensor(type, {batch, seq, heads * dim}) : tensor(type, {batch, seq, heads, dim});
+      return tensor(type, {batch, seq, heads, dim});
     };
     const auto activation = [&] { return activation_of(dtype); };
     const auto rows = [&](DType type) { return tensor(type, {2, 3, heads, dim}); };

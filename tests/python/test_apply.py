@@ -170,9 +170,8 @@ def test_other_threads_run_during_a_call():
         watcher.join()
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("method", ["apply_", "apply", "apply_and_cache_", "shift_"])
-def test_ids_that_fit_both_the_axes_and_the_batch_warn_and_keep_their_reading(method):
+def test_ids_that_fit_both_the_axes_and_the_batch_are_refused(method):
     def rotated(ids, rope=None, batch=3):
         rope, k = rope or Rope(6, pairing="interleaved", pair_axis=[0, 1, 2]), np.ones((batch, 4, 1, 6), "f4")
         if method == "apply":
@@ -186,10 +185,9 @@ def test_ids_that_fit_both_the_axes_and_the_batch_warn_and_keep_their_reading(me
         return k
 
     ids = np.arange(12).reshape(3, 4)
-    with pytest.warns(UserWarning, match=r"\[:, None\] for a row per axis") as caught:
-        ambiguous = rotated(ids)
-    assert [warning.filename for warning in caught] == [__file__]
-    np.testing.assert_array_equal(ambiguous, rotated(ids[None]))
-    assert not np.array_equal(ambiguous, rotated(ids[:, None]))
-    rotated(ids[:2], batch=2)
+    with pytest.raises(ValueError, match=r"\[axes, 1, seq\] for a row per axis"):
+        rotated(ids)
+    np.testing.assert_array_equal(rotated(ids[None])[:2], rotated(ids[:2], batch=2))
+    np.testing.assert_array_equal(rotated(ids[:, None])[:1], rotated(ids[:, None], batch=1))
+    np.testing.assert_array_equal(rotated(np.broadcast_to(ids[1], (3, 4))), rotated(ids[1]))
     rotated(ids, Rope(6, pairing="interleaved"))

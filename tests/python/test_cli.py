@@ -8,6 +8,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -113,11 +114,16 @@ def test_a_figure_uses_the_rotation_for_its_length(run, monkeypatch, figure):
     assert drawn == [Rope.from_config(DYNAMIC | {"rope_theta": 777}, seq_len=5000)]
 
 
-def test_a_length_that_is_too_short_is_obeyed_with_a_warning(run):
+def test_a_length_that_is_too_short_is_refused(run):
     Path("phi.json").write_text(json.dumps(LONGROPE))
-    captured = run("decay phi.json --keys 5000 --seq-len 10 --scores --json")
-    assert strict_json(captured.out)["rows"][0]["score"] == Rope.from_config(LONGROPE).scores(5000, 4999)[0]
-    assert "up to a length of 4,096, but 5,000 is shown" in captured.err
+    captured = run("decay phi.json --keys 5000 --seq-len 10 --scores --json", 2)
+    assert not captured.out
+    assert "up to a length of 4,096, but 5,000 is shown; raise --seq-len" in captured.err
+
+
+def test_verify_stays_within_the_valid_lengths(run, without_torch):
+    Path("phi.json").write_text(json.dumps(LONGROPE))
+    assert strict_json(run("verify phi.json --json").out)["passed"]
 
 
 def test_inspect_seeks_a_negative_score_only_where_the_rotation_holds(run):
@@ -201,6 +207,18 @@ def test_decay_scores_real_content_from_files(run):
     assert [row["score"] for row in rows] == [*scores[0][:2], None, *scores[1][:2], None]
     assert [(row["head"], row["distance"]) for row in rows] == list(itertools.product([0, 1], [1, 0, 1]))
     assert "q from q.npy and k from k.npy; causal mask" in run(line).out
+
+
+@pytest.mark.parametrize(("keys", "flags"), [(3, ""), (4, "--k-layout heads-first"), (4, "--keys 4")])
+def test_decay_reads_a_bfloat16_k_whose_heads_come_first(run, keys, flags):
+    q, k = normal(4, 8), normal(keys, 2, 8, seed=1).astype(ml_dtypes.bfloat16)
+    np.save("q.npy", q)
+    np.save("k.npy", np.ascontiguousarray(k.swapaxes(0, 1)))
+    line = "decay --head-dim 8 --pairing interleaved --q q.npy --k k.npy --query 1 --scores --json"
+    want = Rope(8, pairing="interleaved").scores(keys, 1, q, k.astype(np.float32))
+    assert [row["score"] for row in strict_json(run(f"{line} {flags}").out)["rows"]] == want.ravel().tolist()
+    if flags:
+        assert "give --k-layout" in run(line, 2).err
 
 
 @pytest.mark.parametrize(

@@ -37,9 +37,14 @@ def by_slot(array):
 
 
 def assert_quantised(rows, scales, x):
-    """Each value is the format's nearest to x / scale, unless float32's own error puts it across a tie."""
     want = np.maximum(abs(x).max(-1) / LIMITS[rows.dtype.type], 1e-6)
     np.testing.assert_allclose(scales, want, rtol=1e-6)
+    assert_nearest(rows, scales, x)
+
+
+def assert_nearest(rows, scales, x):
+    """Each value is the format's nearest to x / scale, unless float32's own error puts it across a tie."""
+    assert abs(x / scales[..., None]).max() <= (127.5 if rows.dtype == np.int8 else 464)
     ratio = x / scales[..., None].astype(np.float64)
     nearest = np.rint(ratio) if rows.dtype == np.int8 else fp8(ratio, E4M3).astype(np.float64)
     assert (abs(rows.astype(np.float64) - ratio) <= abs(nearest - ratio) + 1e-4).all()
@@ -93,15 +98,28 @@ def test_a_head_of_zeros_and_one_that_is_not_finite(dtype):
 
 @each_backend
 @pytest.mark.parametrize("dtype", LIMITS)
-def test_a_shift_quantises_the_moved_keys_afresh(dtype, backend):
+def test_a_shift_rounds_the_moved_keys_again(dtype, backend):
     cache = scaled_cache(dtype)
     ROPE.apply_and_cache_(None, K.copy(), V, 7, cache=cache, slots=np.arange(5))
     rows, scales = by_slot(cache.k_cache), by_slot(cache.k_token_scales)
     before, keys = rows.copy(), rows[:3].astype(np.float32) * scales[:3, :, None]
     ROPE.shift_(cache, -5, np.arange(3), backend=backend)
     ROPE.shift_(keys, -5)
-    assert_quantised(rows[:3], scales[:3], keys)
+    assert_nearest(rows[:3], scales[:3], keys)
     assert same_bytes(rows[3:], before[3:])
+
+
+@pytest.mark.parametrize("delta", [-1, -512])
+@pytest.mark.parametrize("dtype", LIMITS)
+def test_thousands_of_shifts_keep_the_length_of_each_key(dtype, delta):
+    rope = Rope(128, pairing="split_half", theta=5e5)
+    rows, scales = np.zeros((1, 16, 4, 128), dtype), np.zeros((1, 16, 4), np.float32)
+    cache = PagedCache(rows, None, k_token_scales=scales)
+    rope.apply_and_cache_(None, normal(16, 4, 128), None, 10**7, cache=cache, slots=np.arange(16))
+    before = np.linalg.norm(rows.astype(np.float64), axis=-1) * scales
+    for _ in range(4096):
+        rope.shift_(cache, delta)
+    np.testing.assert_allclose(np.linalg.norm(rows.astype(np.float64), axis=-1) * scales, before, rtol=0.1)
 
 
 @pytest.mark.parametrize(

@@ -67,14 +67,6 @@ def test_outputs_may_be_parts_of_a_joint_buffer():
     assert not joint[:, :3].any()
 
 
-def test_merged_heads():
-    got = ROPE.apply(Q.reshape(2, 5, 64), K[:, :, 0], IDS)
-    want = ROPE.apply(Q, K[:, :, :1], IDS)
-    assert all(np.array_equal(x, y.reshape(2, 5, -1)) for x, y in zip(got, want, strict=True))
-    with pytest.warns(UserWarning, match=r"read as \[batch, seq\]"):
-        ROPE.apply(normal(3, 5, 64), None, IDS[:, 0])
-
-
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [

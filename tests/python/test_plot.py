@@ -79,10 +79,11 @@ def test_a_legend_lies_outside_the_curves_and_inside_the_figure():
 
 
 @pytest.mark.parametrize("draw", [plot.overview, plot.scores, plot.decay])
-def test_a_caption_says_when_the_rotation_is_for_a_shorter_sequence(draw):
+def test_a_rotation_for_a_shorter_sequence_is_not_drawn(draw):
     short = Rope.from_config(LONGROPE)
-    assert "only up to a length of 4,096" in draw(short, 4097).get_supxlabel()
-    assert "only up to" not in draw(short, 4096).get_supxlabel()
+    draw(short, 4096)
+    with pytest.raises(ValueError, match="only up to a length of 4096"):
+        draw(short, 4097)
 
 
 def test_the_error_figure_separates_exact_angles_from_float32_ones():

@@ -119,7 +119,6 @@ Scenario with_random_diffusion_features(Scenario s) {
     if (choice.gain == Gain::one_plus_weight) choice.gain = Gain::weight;
     if (!random.one_in(3)) choice.f32_bias = random.one_in(2);
   }
-  s.merged_heads = random.one_in(3);
   return s;
 }
 

@@ -58,8 +58,7 @@ struct Scenario {
   bool aligned_extras = false;  // The table's rows and the norms' weights start on 16 bytes, as a model's do.
   std::optional<DType> fractional_ids{};
   TableForm table_form = TableForm::packed;
-  double mean = 0;            // Of Q's and K's values.
-  bool merged_heads = false;  // Batched tensors are passed with three axes, where their strides allow that.
+  double mean = 0;                   // Of Q's and K's values.
   std::optional<DType> out_dtype{};  // FP8. In a call with a cache, only Q has a separate output.
   bool out_scale = false;
   bool token_scales = false;  // `fp8` is then e4m3 or i8.

@@ -148,16 +148,7 @@ Tensor StagedCall::tensor(const Placed& placed, bool flat) const {
   return array->view({shape[1], shape[2], shape[3]}, {strides[1], strides[2], 1}, first);
 }
 
-// Three axes mean merged heads only if Q or K shows that, by having several.
-Tensor StagedCall::activation(const Placed& placed) const {
-  const auto merges = [](const Placed& some) {
-    return some.array != nullptr && some.strides[2] == some.shape[3];
-  };
-  const bool shown = (merges(q) && s_.q_heads > 1) || (merges(k) && s_.k_heads > 1);
-  if (!s_.merged_heads || s_.batch == 0 || !shown || !merges(placed)) return tensor(placed, s_.batch == 0);
-  const auto& [array, first, shape, strides] = placed;
-  return array->view({shape[0], shape[1], shape[2] * shape[3]}, {strides[0], strides[1], 1}, first);
-}
+Tensor StagedCall::activation(const Placed& placed) const { return tensor(placed, s_.batch == 0); }
 
 // Rows have any length up to 1, so that a norm cannot assume that the rotation keeps lengths.
 void StagedCall::stage_table() {
@@ -222,7 +213,11 @@ void StagedCall::stage_positions(int batch, int seq) {
   switch (s_.positions) {
     case PositionForm::start: positions_.start = random_position(); break;
     case PositionForm::offsets: positions_.offsets = draw({std::max(batch, 1)}); break;
-    case PositionForm::ids: positions_.ids = batch == 0 ? draw({seq}) : draw({batch, seq}); break;
+    case PositionForm::ids:
+      positions_.ids = batch == 0             ? draw({seq})
+                       : batch == rope.axes() ? draw({1, batch, seq})
+                                              : draw({batch, seq});
+      break;
     case PositionForm::shared_ids: positions_.ids = random_.one_in(2) ? draw({seq}) : draw({1, seq}); break;
     case PositionForm::axis_ids:
       positions_.ids =
@@ -269,7 +264,11 @@ void StagedCall::stage_cache() {
   };
   cache_.k_token_scales = stage_token_scales(k_token_scales, s_.k_heads);
   cache_.v_token_scales = stage_token_scales(v_token_scales, s_.v_heads);
-  stage_slots(random_.one_in(3) ? random_.between(1, tokens) : tokens, blocks * kBlockSize);
+  const int64_t count = random_.one_in(3) ? random_.between(1, tokens) : tokens;
+  const bool looks_like_one_axis = s_.batch > 1 && (count == s_.seq || count == s_.batch);
+  stage_slots(looks_like_one_axis ? tokens : count, blocks * kBlockSize);
+  if (s_.batch != 0 && std::ssize(slots) == tokens && s_.seed % 2 == 0)
+    slot_list_ = indices(slots, {s_.batch, s_.seq});
 }
 
 void StagedCall::stage_norm(const std::optional<NormChoice>& choice, int heads, std::optional<RmsNorm>& rms,

@@ -11,6 +11,7 @@ from ropekit.cli import models
 from ropekit.cli.models import whole_number
 
 _MOST_RANDOM_VALUES = 2**29  # Independent keys are held in memory, and this many take 2 GiB.
+_LAYOUTS = ("keys-first", "heads-first")
 
 
 class Content(NamedTuple):
@@ -33,6 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser, keys: int, query: str) -> Non
     parser.add_argument("--independent", action="store_true", help="with --random, a new k at each position")
     parser.add_argument("--q", metavar="NPY", help="[head_dim] or [q_heads, head_dim], unrotated")
     parser.add_argument("--k", metavar="NPY", help="[head_dim] or [keys, kv_heads, head_dim]")
+    parser.add_argument(
+        "--k-layout", choices=_LAYOUTS, help="the order of --k's first two axes (default: the one that fits)"
+    )
     parser.add_argument("--rotated", action="store_true", help="the keys in --k are already rotated")
     parser.add_argument("--threads", type=whole_number, help="(default: 1)")
 
@@ -69,13 +73,34 @@ def _random_vectors(args: argparse.Namespace, ropes: dict[str, Rope], num_keys: 
 
 
 def _given_vectors(args: argparse.Namespace) -> tuple[str, Any, Any]:
+    if args.k_layout is not None and args.k is None:
+        raise ValueError("--k-layout needs --k")
     if args.q is None and args.k is None:
         return "q and k all ones", None, None
     if args.q is None or args.k is None or args.random is not None:
         raise ValueError("--q and --k go together, and without --random")
     if args.pairing is None and (args.theta or not args.configs):
         raise ValueError("--q and --k need --pairing, since their scores depend on it")
-    return f"q from {args.q} and k from {args.k}", _read(args.q), _read(args.k)
+    q, k = _read(args.q), _read(args.k)
+    if q.ndim == 2 and k.ndim == 3 and (args.k_layout or _layout_that_fits(args, q, k)) == "heads-first":
+        k = k.swapaxes(0, 1)
+    return f"q from {args.q} and k from {args.k}", q, k
+
+
+def _layout_that_fits(args: argparse.Namespace, q: NDArray[np.float32], k: NDArray[np.float32]) -> str:
+    """A .npy file does not name its axes, and transformers caches K with its heads first."""
+    orders = dict(zip(_LAYOUTS, (k.shape[:2], k.shape[1::-1]), strict=True))
+    fitting = [
+        layout
+        for layout, (keys, heads) in orders.items()
+        if heads > 0 and len(q) % heads == 0 and args.keys in (None, keys)
+    ]
+    if len(fitting) > 1 and k.shape[:2] != (1, 1):
+        raise ValueError(
+            f"{args.k} has shape {list(k.shape)}, and either of its first two axes could be the heads; "
+            "give --k-layout keys-first or --k-layout heads-first"
+        )
+    return fitting[0] if fitting else _LAYOUTS[0]  # If neither fits, the library says why.
 
 
 def _read(path: str) -> NDArray[np.float32]:
@@ -83,6 +108,8 @@ def _read(path: str) -> NDArray[np.float32]:
         array = np.lib.format.open_memmap(path, mode="r")
     except ValueError as error:
         raise ValueError(f"{path} is not a .npy file of numbers: {error}") from error
+    if array.dtype == np.dtype("V2"):  # NumPy saves bfloat16 so. It is the upper half of a float32.
+        return (np.ascontiguousarray(array.view("<u2"), np.uint32) << 16).view(np.float32)
     if array.dtype.kind != "f":
         raise ValueError(f"{path} holds {array.dtype}, but must hold floats")
     return np.ascontiguousarray(array, np.float32)

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numbers>
 
 #include "tests/support/scenario.hpp"
 
@@ -68,6 +69,42 @@ TEST_P(Shift, ReadsEveryFp8Code) {
           << i / 94;
     }
   }
+}
+
+// Each head is one pair, which a shift by 1 turns by an eighth of a turn, so (x, x) becomes (0, x sqrt(2)).
+TEST_P(Shift, ATokenScaleGrowsOnlyIfACodeWouldOverflow) {
+  const Rope rope({.head_dim = 2, .pairing = Pairing::split_half, .inv_freq = {std::numbers::pi / 4}});
+  struct Case {
+    DType dtype;
+    double code, new_code, growth;
+  };
+  for (const auto& [dtype, code, new_code, growth] :
+       {Case{DType::i8, 3, 4, 1},
+        {DType::i8, 90, 127, 1},
+        {DType::i8, 91, 103, 1.25},
+        {DType::i8, -128, -127, 128 * std::numbers::sqrt2 / 127},
+        {DType::f8_e4m3, 320, 448, 1},
+        {DType::f8_e4m3, 352, 256, 2}}) {
+    Workspace space(device());
+    const Array& codes = space.array_of(dtype, std::vector(2, code));
+    const Array& scale = space.array_of(DType::f32, std::vector(1, 0.5));
+    space.run([&](const Backend& on) {
+      shift(rope, {.k = codes.view({1, 1, 2}), .delta = 1, .token_scales = scale.view({1, 1})}, on);
+    });
+    EXPECT_EQ(codes.values(), (std::vector{0.0, new_code})) << code;
+    EXPECT_NEAR(scale.get(0), 0.5 * growth, 1e-6) << code;
+  }
+}
+
+TEST_P(Shift, TakesSlotsAndDeltasForABatch) {
+  const Rope rope({.head_dim = 2, .pairing = Pairing::split_half, .theta = 1e4});
+  Workspace space(device());
+  const Array& k = space.array_of(DType::f32, {1, 0, 1, 0, 1, 0, 1, 0});
+  const Tensor deltas = space.array_of(DType::i32, {1, 2, 3, 4}).view({2, 2});
+  const Tensor slots = space.array_of(DType::i32, {3, -1, 0, 2}).view({2, 2});
+  space.run([&](const Backend& on) { shift(rope, {k.view({2, 2, 1, 2}), 0, deltas, slots}, on); });
+  const double moved[] = {3, 0, 4, 1};
+  for (int slot = 0; slot < 4; ++slot) EXPECT_NEAR(k.get(2 * slot + 1), std::sin(moved[slot]), 1e-6);
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ from pathlib import Path
 from ropekit._model import local_path
 from ropekit.cli.attention.report import print_study
 from ropekit.cli.attention.results import GROUPINGS
-from ropekit.cli.attention.text import read_text
+from ropekit.cli.attention.text import Text
 from ropekit.cli.files import FIGURE_SUFFIXES, figure_format, whole_file
 from ropekit.cli.models import json_object, whole_number
 from ropekit.cli.output import add_formats
@@ -68,8 +68,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _check(args)
-    with contextlib.nullcontext() if args.output is None else whole_file(args.output) as image:
-        text = read_text(args.text)
+    with (
+        contextlib.nullcontext() if args.output is None else whole_file(args.output) as image,
+        args.text.open(encoding="utf-8-sig") as file,
+    ):
+        text = Text(file)
         if Path(args.model).is_file():
             raise ValueError(f"{args.model} is a file, but MODEL is the folder that holds it and the weights")
         local_path(args.model)  # This tells a slip in a path from a hub id, and says so if it is neither.

@@ -14,18 +14,18 @@ from tqdm import tqdm
 from ropekit import Rope
 from ropekit.cli.attention.loading import Checkpoint
 from ropekit.cli.attention.results import Floats, Head, Run, Study
-from ropekit.cli.attention.text import first_tokens
+from ropekit.cli.attention.text import Text
 from ropekit.cli.models import overrides_of
 from ropekit.transformers import Layer, capture, patch
 
 
-def carry_out(args: argparse.Namespace, text: str) -> Study:
+def carry_out(args: argparse.Namespace, text: Text) -> Study:
     # All that can be refused without the weights comes before they are loaded.
     checkpoint = Checkpoint(args.model, args.device, args.quiet)
     for name, count in (("layers", checkpoint.layers), ("heads", checkpoint.heads)):
         if count and (wrong := [number for number in getattr(args, name) or () if not 0 <= number < count]):
             raise ValueError(f"--{name} has {wrong[0]}, but the model's are 0 to {count - 1}")
-    ids, truncated = first_tokens(text, checkpoint.tokenizer(), args.max_tokens)
+    ids, truncated = text.first_tokens(checkpoint.tokenizer(), args.max_tokens)
     tokens = len(ids)
     if tokens < 2:
         raise ValueError(f"{args.text} is too short: a perplexity needs 2 tokens, and it has {tokens}")
