@@ -147,8 +147,8 @@ Array::Array(nb::handle object, const char* name, Access access, std::optional<S
       // The library is working on another stream, and only `__dlpack__` can order the two. torch refuses
       // that for a tensor that needs a gradient, such as a norm's weight, unless it is detached.
       stream_ = canonical(*stream);
-      const nb::object plain = is_torch_tensor(object) ? object.attr("detach")() : nb::borrow(object);
-      if (!export_by_method(plain, stream_).is_valid()) {
+      const nb::object detached = is_torch_tensor(object) ? object.attr("detach")() : nb::borrow(object);
+      if (!export_by_method(detached, stream_).is_valid()) {
         nb::python_error reason;
         refuse_export(reason, PyExc_ValueError, name);
       }

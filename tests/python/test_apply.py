@@ -174,10 +174,11 @@ def test_other_threads_run_during_a_call():
 def test_ids_that_fit_both_the_axes_and_the_batch_are_refused(method):
     def rotated(ids, rope=None, batch=3):
         rope, k = rope or Rope(6, pairing="interleaved", pair_axis=[0, 1, 2]), np.ones((batch, 4, 1, 6), "f4")
+        slots = np.arange(batch * 4)
         if method == "apply":
             return rope.apply(None, k, ids)[1]
         if method == "apply_and_cache_":
-            rope.apply_and_cache_(None, k, None, ids, cache=PagedCache(k.copy(), None), slots=np.arange(4))
+            rope.apply_and_cache_(None, k, None, ids, cache=PagedCache(k.copy(), None), slots=slots)
         elif method == "shift_":
             rope.shift_(k, ids)
         else:

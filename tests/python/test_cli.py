@@ -129,7 +129,8 @@ def test_verify_stays_within_the_valid_lengths(run, without_torch):
 def test_inspect_seeks_a_negative_score_only_where_the_rotation_holds(run):
     Path("ntk.json").write_text(json.dumps(DYNAMIC))
     [model] = strict_json(run("inspect ntk.json --json").out)["models"]
-    assert Rope.from_config(DYNAMIC).first_negative(2**22) > 4096
+    rope = Rope.from_config(DYNAMIC)
+    assert Rope(rope.head_dim, pairing=rope.pairing, inv_freq=rope.inv_freq).first_negative(2**22) > 4096
     assert (model["first_negative_distance"], model["searched_below"]) == (None, 4096)
 
 

@@ -62,9 +62,8 @@ CheckedCache::CheckedCache(const ropekit_rotate_and_cache_args& args, const Acti
       v(args.v, "v", kAnyDType, v_dim(v_rows, args.v), "cache.v holds heads of") {
   problem.paging = checked_paging(slots, k_rows);
   check_slots_cover(slots, k.tokens);
-  if (k_rows.shape(2) != k.heads && k_rows.shape(1) == k.heads)
-    refuse(k_rows, ", but must be ", kLayout, " with ", k.heads, " heads", advice_if_heads_first(true));
-  k_rows.require_shape({k_rows.shape(0), k_rows.shape(1), k.heads, k.dim}, kLayout);
+  k_rows.require_shape({k_rows.shape(0), k_rows.shape(1), k.heads, k.dim}, kLayout,
+                       advice_if_heads_first(k_rows.shape(1) == k.heads && k_rows.shape(3) == k.dim));
   store_in(k_rows, k_scale, k_token_scales, problem.k);
   if (!v_rows) {
     if (v_scale || v_token_scales)

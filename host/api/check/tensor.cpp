@@ -87,10 +87,11 @@ void Argument::require_rank(int lowest, int highest, const char* layout) const {
   if (rank() < lowest || rank() > highest) refuse(*this, ", but must be ", layout);
 }
 
-void Argument::require_shape(std::initializer_list<int64_t> expected, const char* layout) const {
+void Argument::require_shape(std::initializer_list<int64_t> expected, const char* layout,
+                             const char* advice) const {
   require();
   if (!has_shape(expected)) {
-    refuse(*this, ", but must be ", layout, " = ", bracketed(expected.begin(), expected.size()));
+    refuse(*this, ", but must be ", layout, " = ", bracketed(expected.begin(), expected.size()), advice);
   }
 }
 

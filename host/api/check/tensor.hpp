@@ -39,7 +39,8 @@ class Argument {
   // Each of these also refuses an absent argument. The message quotes `layout`, such as "[rows, rotary_dim]".
   void require() const;
   void require_rank(int lowest, int highest, const char* layout) const;
-  void require_shape(std::initializer_list<int64_t> expected, const char* layout) const;
+  void require_shape(std::initializer_list<int64_t> expected, const char* layout,
+                     const char* advice = "") const;
   void require_contiguous_last_axis() const;
 
  private:
