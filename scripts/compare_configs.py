@@ -3,7 +3,7 @@
 
 For each type, this finds the rotary module and the function that the model's attention calls, rotates a few
 tokens with them, and checks that ropekit gives the same scores. It builds no model and needs no network.
-The exit status is 1 if a type is wrong, unknown, or warned about.
+The exit status is 1 if a type is wrong or unknown, or if a key of its default config is refused.
 """
 
 import argparse
@@ -15,7 +15,6 @@ import json
 import re
 import sys
 import textwrap
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -75,6 +74,9 @@ FOLLOWS_THE_FILE = {
     "t5gemma2_decoder",
     "t5gemma2_text",
 }
+
+# transformers reorders the weights of these types as it loads them. ropekit gives the stored pairing.
+REORDERED_ON_LOADING = {"gradium_phonon_tts", "kimi_k25_vision", "step3p5_vision"}
 
 # This takes one token's channels and its position on each axis, and returns the channels rotated.
 Rotate = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
@@ -204,8 +206,9 @@ def ropes_of(config: Any, **options: Any) -> dict[str | None, Rope]:
 
 def differences(code: Code, config: Any, file: dict[str, Any]) -> Iterator[str]:
     """Checks the Ropes of a file against the model's code, and against those of its config object."""
-    ropes = ropes_of(file)
-    for kind, from_object in ropes_of(config).items():
+    options = {"pairing": "split_half"} if file["model_type"] in REORDERED_ON_LOADING else {}
+    ropes = ropes_of(file, **options)
+    for kind, from_object in ropes_of(config, **options).items():
         if kind is not None and kind not in [
             *(getattr(config, "layer_types", None) or []),
             "main",
@@ -272,7 +275,9 @@ def check_wrapper(config: Any) -> tuple[str, str]:
     if text is not config and outcome(saved) != outcome(text):
         return "wrong", "it differs from its text model"
     for key, sub in sub_configs(config).items():
-        if key.endswith("_config") and outcome(saved, tower=key.removesuffix("_config")) != outcome(sub):
+        # Mistral Large 4 stores its tower in another order than other models with a Pixtral do.
+        own = outcome(sub, pairing="interleaved" if config.model_type == "mistral_large4" else None)
+        if key.endswith("_config") and outcome(saved, tower=key.removesuffix("_config")) != own:
             return "wrong", f"its {key} differs as a tower"
     return "wrappers", ""
 
@@ -298,7 +303,7 @@ def compare(model_type: str) -> tuple[str, str]:
         if "no family known" not in str(error):
             if "no rotation" in str(error) and "only if" not in str(error):
                 return ("wrong", str(error)) if rotates and code.functions else ("no rotation", "")
-            return "refused", str(error)
+            return "wrong" if re.search("no effect|is null|layout", str(error)) else "refused", str(error)
         if not str(error).startswith("model_type"):
             return "wrap an unknown type", str(error)
         if rotates or code.rotary:
@@ -314,8 +319,7 @@ def compare(model_type: str) -> tuple[str, str]:
     for edit in EDITS if model_type not in FOLLOWS_THE_FILE else []:
         try:
             edited = config_class.from_dict(copy.deepcopy(file | edit))
-            with warnings.catch_warnings(action="ignore"):
-                found += [f"with {edit}, {text}" for text in differences(code, edited, file | edit)]
+            found += [f"with {edit}, {text}" for text in differences(code, edited, file | edit)]
         except Exception:
             continue
     return ("wrong", "; ".join(found)) if found else ("right", "")
@@ -328,12 +332,9 @@ def main() -> int:
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     results: dict[str, dict[str, str]] = defaultdict(dict)
     for model_type in model_types:
-        with warnings.catch_warnings(record=True, action="always") as caught, torch.no_grad():
+        with torch.no_grad():
             heading, detail = compare(model_type)
         results[heading][model_type] = detail
-        for warning in caught:
-            if issubclass(warning.category, ropekit.ConfigWarning):
-                results["warned about"][model_type] = str(warning.message)
 
     print(f"transformers {transformers.__version__}")
     for heading, types in sorted(results.items()):
@@ -346,7 +347,7 @@ def main() -> int:
         elif heading not in ("right", "wrappers", "no rotation"):
             for name, detail in types.items():
                 print(f"    {detail}" if heading == "rows to add" else f"    {name}: {detail}")
-    failing = ("wrong", "warned about", "rows to add", "names to add to kUnrotatedTypes")
+    failing = ("wrong", "rows to add", "names to add to kUnrotatedTypes")
     return 1 if any(heading in results for heading in failing) else 0
 
 

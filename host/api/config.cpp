@@ -40,11 +40,27 @@ std::string shown_path(const std::filesystem::path& file) {
   return "..." + text.substr(std::min(text.find('/', text.size() - kLongest), text.size()));
 }
 
+// Works like `guarded`, and sets errno last, since reporting a failure may change it.
+template <class Body>
+ropekit_status guarded_reading(ropekit_error* error, const Body& body) {
+  int cause = 0;
+  const ropekit_status status = guarded(error, [&] {
+    try {
+      body();
+    } catch (const std::filesystem::filesystem_error& failure) {
+      cause = failure.code().value();
+      fail(Status::unavailable, "cannot read ", shown_path(failure.path1()), ": ", failure.code().message());
+    }
+  });
+  if (cause != 0) errno = cause;
+  return status;
+}
+
 // Stops reading just past the size limit, so that passing a file of weights by mistake fails quickly.
 std::string read_file(const std::filesystem::path& file) {
   const auto cannot_read = [&] {
-    const std::string reason = std::generic_category().message(errno);
-    fail(Status::unavailable, "cannot read ", shown_path(file), ": ", reason);
+    const std::error_code cause(errno, std::generic_category());
+    throw std::filesystem::filesystem_error("cannot read", file, cause);
   };
   const auto close = [](std::FILE* open) { std::fclose(open); };
   const std::unique_ptr<std::FILE, decltype(close)> stream(std::fopen(file.c_str(), "rbe"));
@@ -58,8 +74,10 @@ std::string read_file(const std::filesystem::path& file) {
   return text;
 }
 
-// Parses the config, and calls `use` on the part that the options ask for, and on a prefix that names the
-// file. A refusal from either step is reported as an invalid config.
+const char* or_empty(const char* text) { return text != nullptr ? text : ""; }
+
+// Parses the config, and calls `use` on the part that the options ask for. A refusal from either step is
+// reported as an invalid config.
 template <class Use>
 auto with_model_part(const ropekit_config_options& options, const Use& use) {
   if ((options.path == nullptr) == (options.json == nullptr)) refuse("give either path or json");
@@ -70,6 +88,7 @@ auto with_model_part(const ropekit_config_options& options, const Use& use) {
   std::string origin;
   std::string content;
   if (options.path != nullptr) {
+    if (*options.path == '\0') refuse("the config's path is an empty string");
     const std::filesystem::path file = config_file(options.path);
     origin = shown_path(file) + ": ";
     content = read_file(file);
@@ -78,9 +97,8 @@ auto with_model_part(const ropekit_config_options& options, const Use& use) {
       options.path != nullptr ? content : bytes_in(options.json, options.json_size, "json");
   const DefaultFloatEnvironment environment;
   try {
-    return use(
-        find_model_part(Json::parse(text), options.pairing, options.tower != nullptr ? options.tower : ""),
-        origin);
+    return use(find_model_part(Json::parse(text, or_empty(options.ignore)), options.pairing,
+                               or_empty(options.tower)));
   } catch (const ropekit::Error& refusal) {
     fail(Status::invalid_config, origin, refusal.what());
   }
@@ -90,30 +108,24 @@ auto with_model_part(const ropekit_config_options& options, const Use& use) {
 
 ropekit_status ropekit_rope_from_config(const ropekit_config_options* options, ropekit_rope** rope,
                                         ropekit_error* error) {
-  return guarded(error, [&] {
+  return guarded_reading(error, [&] {
     ropekit_rope*& result = required(rope, "rope");
     const SizedStruct given(options, "options");
     check_seq_len(given->seq_len);
     const DefaultFloatEnvironment environment;
     const Overrides overrides = checked_overrides(*given);
-    result = new ropekit_rope(with_model_part(*given, [&](const ModelPart& model, const std::string& origin) {
-      const char* layer_type = given->layer_type != nullptr ? given->layer_type : "";
-      ropekit_rope read = rope_from_config(model, layer_type, given->seq_len, overrides);
-      for (std::string& warning : read.warnings) warning.insert(0, origin);
-      return read;
+    result = new ropekit_rope(with_model_part(*given, [&](const ModelPart& model) {
+      return rope_from_config(model, or_empty(given->layer_type), given->seq_len, overrides);
     }));
   });
 }
 
 ropekit_status ropekit_config_layer_types(const ropekit_config_options* options, char* names, size_t capacity,
                                           size_t* size, ropekit_error* error) {
-  return guarded(error, [&] {
+  return guarded_reading(error, [&] {
     const SizedStruct given(options, "options");
     std::string packed;
-    const auto read = [](const ModelPart& model, const std::string& /*origin*/) {
-      return layer_settings(model);
-    };
-    for (const LayerSettings& layer : with_model_part(*given, read)) {
+    for (const LayerSettings& layer : with_model_part(*given, layer_settings)) {
       if (!layer.layer_type.empty()) packed.append(layer.layer_type).push_back('\0');
     }
     copy_out(packed, names, capacity, size);
@@ -128,15 +140,6 @@ ropekit_status ropekit_rope_from_parameters(const ropekit_rope_options* options,
     const Json parameters = Json::parse(bytes_in(json, json_size, "json"));
     const RopeOptionsArgument given(options);
     result = new ropekit_rope(rope_from_parameters(given.get(), parameters));
-  });
-}
-
-ropekit_status ropekit_rope_warnings(const ropekit_rope* rope, char* messages, size_t capacity, size_t* size,
-                                     ropekit_error* error) {
-  return guarded(error, [&] {
-    std::string packed;
-    for (const std::string& warning : required(rope, "rope").warnings) packed.append(warning).push_back('\0');
-    copy_out(packed, messages, capacity, size);
   });
 }
 

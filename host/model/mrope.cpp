@@ -32,12 +32,11 @@ std::vector<int32_t> lay_out_axes(AxisLayout layout, std::span<const int32_t> se
   }
   if (layout == AxisLayout::interleaved) {
     for (int i = 0; i < pairs; ++i) pair_axis.push_back(i / axes < sections[i % axes] ? i % axes : 0);
-  } else if (layout == AxisLayout::time_last) {
-    if (axes != 3 || sections[0] != sections[1]) {
-      refuse(
-          "mrope_section must have three entries with the first two equal, since height and width alternate");
-    }
-    for (int i = 0; i < pairs; ++i) pair_axis.push_back(i < 2 * sections[0] ? 1 + i % 2 : 0);
+  } else if (layout == AxisLayout::time_last || layout == AxisLayout::time_listed_first) {
+    // The middle entry is the height or the width, in either order of the sections.
+    if (axes != 3 || sections[layout == AxisLayout::time_last ? 0 : 2] != sections[1])
+      refuse("mrope_section must have three entries, with height and width equal, since they alternate");
+    for (int i = 0; i < pairs; ++i) pair_axis.push_back(i < 2 * sections[1] ? 1 + i % 2 : 0);
   } else {
     for (int axis = 0; axis < axes; ++axis) pair_axis.insert(pair_axis.end(), sections[axis], axis);
   }

@@ -9,10 +9,11 @@ namespace ropekit::detail {
 // Says which of a model's pairs follow the time (0), height (1) and width (2) axes.
 enum class AxisLayout : uint8_t {
   none,
-  blocks,       // ttt...hhh...www
-  interleaved,  // thwthw...ttt
-  time_last,    // hwhw...ttt, with the sections given as height, width, time
-  alternating,  // Two axes take turns, and there are no sections.
+  blocks,             // ttt...hhh...www
+  interleaved,        // thwthw...ttt
+  time_last,          // hwhw...ttt, with the sections given as height, width, time
+  time_listed_first,  // The same, with the sections given as time, height, width
+  alternating,        // Two axes take turns, and there are no sections.
 };
 
 // Refuses too many or too few sections, and sizes out of range. Returns their sum.

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "host/model/scaling.hpp"
@@ -19,9 +18,9 @@ struct ropekit_rope {
   ropekit_scheme scheme = ROPEKIT_SCHEME_DEFAULT;
   int64_t min_valid_length = 1;
   int64_t max_valid_length = ropekit::detail::kAnyLength;
-  // These say what the Rope was made from. They are no part of its value.
-  std::vector<std::string> warnings;
-  double theta = 0;  // This is zero if the frequencies were given.
+  // This is the base before scaling, or zero if the frequencies were given. It is no part of the Rope's
+  // value.
+  double theta = 0;
 };
 
 namespace ropekit::detail {

@@ -95,6 +95,13 @@ void check_scaling(const ropekit_scaling& scaling, double theta, int pairs, bool
   if (scheme == ROPEKIT_SCHEME_YARN) {
     check_order("beta_slow", scaling.beta_slow != 0 ? scaling.beta_slow : kYarnBetaSlow, "beta_fast",
                 scaling.beta_fast != 0 ? scaling.beta_fast : kYarnBetaFast);
+    // transformers drops either of these if it stands alone, and DeepSeek's code does not.
+    const bool alone =
+        scaling.mscale_all_dim == 0 ? scaling.mscale != 0 && scaling.mscale != 1 : scaling.mscale == 0;
+    if (alone && !attention_factor_given)
+      refuse(
+          "only one of mscale and mscale_all_dim is set, which models read in two ways; set both, or give "
+          "the attention_factor");
     if (theta <= 1) refuse("rope_theta is ", theta, ", but yarn scaling needs a theta above 1");
   }
 }

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <cerrno>
 #include <utility>
 
 #include "python/binding/module.hpp"
@@ -15,17 +16,6 @@ namespace {
 namespace nb = nanobind;
 
 std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-
-// The module holds the reference, for as long as the interpreter runs.
-nb::handle config_warning;
-
-// Raises each of the Rope's warnings at the line that called the Python constructor.
-Rope after_warnings(Rope rope) {
-  for (const std::string& warning : rope.warnings()) {
-    if (PyErr_WarnFormat(config_warning.ptr(), 2, "%s", warning.c_str()) != 0) throw nb::python_error();
-  }
-  return rope;
-}
 
 Rope create(int head_dim, Pairing pairing, double theta, int rotary_dim, int rotary_offset,
             std::vector<double> inv_freq, double attention_factor, std::vector<int32_t> pair_axis,
@@ -39,10 +29,10 @@ Rope create(int head_dim, Pairing pairing, double theta, int rotary_dim, int rot
                             .attention_factor = attention_factor,
                             .pair_axis = std::move(pair_axis),
                             .seq_len = seq_len};
-  return scaling_json ? after_warnings(Rope::from_parameters(options, *scaling_json)) : Rope(options);
+  return scaling_json ? Rope::from_parameters(options, *scaling_json) : Rope(options);
 }
 
-// `config` is a path as bytes, or JSON as a str. A file that cannot be read is an OSError.
+// `config` is a path as bytes, or JSON as a str. A file that cannot be read is the OSError of its errno.
 template <class FromPath, class FromJson>
 auto load_config(nb::handle config, const ConfigOptions& options, FromPath from_path, FromJson from_json) {
   if (nb::isinstance<nb::str>(config)) return from_json(nb::cast<std::string>(config), options);
@@ -52,7 +42,9 @@ auto load_config(nb::handle config, const ConfigOptions& options, FromPath from_
     return from_path(path, options);
   } catch (const Error& refusal) {
     if (refusal.status() != Status::unavailable) throw;
-    set_error(PyExc_OSError, refusal);
+    const int cause = errno;
+    const nb::object message = nb::bytes(refusal.what()).attr("decode")("utf-8", "replace");
+    PyErr_SetObject(PyExc_OSError, nb::make_tuple(cause, message).ptr());
     throw nb::python_error();
   }
 }
@@ -60,12 +52,6 @@ auto load_config(nb::handle config, const ConfigOptions& options, FromPath from_
 }  // namespace
 
 void bind_rope(nb::module_& module) {
-  config_warning = PyErr_NewExceptionWithDoc("ropekit.ConfigWarning",
-                                             "A config says something about the rotation that has no effect.",
-                                             PyExc_UserWarning, nullptr);
-  if (!config_warning) throw nb::python_error();
-  module.attr("ConfigWarning") = nb::steal(config_warning);
-
   nb::enum_<Pairing>(module, "Pairing", nb::is_arithmetic())
       .value("unset", Pairing::unset)
       .value("interleaved", Pairing::interleaved)
@@ -105,14 +91,14 @@ void bind_rope(nb::module_& module) {
   });
   module.def("deserialize", [](const nb::bytes& bytes) { return Rope::deserialize(string_of(bytes)); });
   module.def("from_config", [](nb::handle config, std::string layer_type, int64_t seq_len, Pairing pairing,
-                               std::string tower, double theta, std::string scaling) {
-    const ConfigOptions options{std::move(layer_type), seq_len, pairing,
-                                std::move(tower),      theta,   std::move(scaling)};
-    return after_warnings(load_config(config, options, Rope::from_config, Rope::from_config_json));
+                               std::string tower, double theta, std::string scaling, std::string ignore) {
+    const ConfigOptions options{std::move(layer_type), seq_len,          pairing, std::move(tower), theta,
+                                std::move(scaling),    std::move(ignore)};
+    return load_config(config, options, Rope::from_config, Rope::from_config_json);
   });
-  module.def("layer_types", [](nb::handle config, Pairing pairing, std::string tower) {
-    return load_config(config, {.pairing = pairing, .tower = std::move(tower)}, config_layer_types,
-                       config_json_layer_types);
+  module.def("layer_types", [](nb::handle config, Pairing pairing, std::string tower, std::string ignore) {
+    return load_config(config, {.pairing = pairing, .tower = std::move(tower), .ignore = std::move(ignore)},
+                       config_layer_types, config_json_layer_types);
   });
   module.def("mrope_pair_axis", mrope_pair_axis);
 }

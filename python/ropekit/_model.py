@@ -3,15 +3,18 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 from ropekit import _core
 from ropekit._scalars import choice, int32, list_of, optional, text, wrong_type
 
 Pairing = Literal["interleaved", "split_half"]
 PAIRINGS: tuple[Pairing, ...] = ("interleaved", "split_half")
+T = TypeVar("T")
+# No list that describes a Rope comes near this length. The library checks the exact one.
+_LONGEST_LIST = 4096
 # The library looks for the same files, in the same order.
 _FILES_IN_A_FOLDER = ("config.json", "params.json", "transformer/config.json")
 _LARGEST_CONFIG = 16 * 2**20
@@ -26,6 +29,14 @@ Config = str | os.PathLike[str] | Mapping[str, Any] | ConfigObject
 
 def native_pairing(pairing: Pairing | None) -> _core.Pairing:
     return _core.Pairing.unset if pairing is None else _core.Pairing[choice("pairing", pairing, PAIRINGS)]
+
+
+def short_list(name: str, values: object, convert: Callable[[str, object], T]) -> list[T]:
+    return list_of(name, values, convert, _LONGEST_LIST)
+
+
+def native_ignore(ignore: str | Sequence[str]) -> str:
+    return ",".join(short_list("ignore", [ignore] if isinstance(ignore, str) else ignore, text))
 
 
 def json_of(name: str, mapping: object) -> str:
@@ -45,10 +56,10 @@ def json_of(name: str, mapping: object) -> str:
 
 
 def _is_hub_id(config: str | os.PathLike[str]) -> bool:
-    """Says whether a path that does not exist reads as owner/name, and not as a slip in a local path."""
+    """Says whether this reads as owner/name, and neither as a local path nor as a slip in one."""
     if not isinstance(config, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", config, re.ASCII):
         return False
-    return not config.endswith(".json")
+    return not config.endswith(".json") and not os.path.lexists(config)
 
 
 def _download(hub_id: str) -> str:
@@ -72,24 +83,10 @@ def _download(hub_id: str) -> str:
 
 
 def local_path(config: str | os.PathLike[str]) -> str | os.PathLike[str]:
-    """The path itself if it exists, or else the downloaded config of the hub id.
-
-    This raises the specific OSError, such as FileNotFoundError. The binding can only raise a general one.
-    """
-    if config == "":
-        raise ValueError("config is an empty string, but must be a path")
-    path = Path(config)
-    try:
-        path.stat()
-    except OSError as error:
-        if isinstance(config, str) and config.lstrip().startswith("{"):
-            raise ValueError("config is JSON text, but a string is a path; pass json.loads(text)") from None
-        if not (isinstance(error, FileNotFoundError) and _is_hub_id(config)):
-            raise
-        return _download(str(config))
-    if path.is_dir() and not any((path / name).exists() for name in _FILES_IN_A_FOLDER):
-        (path / _FILES_IN_A_FOLDER[0]).stat()
-    return config
+    """The downloaded config of a hub id, or else the path as it is. The library checks that."""
+    if isinstance(config, str) and re.match(r'\s*\{\s*["}]', config):
+        raise ValueError("config is JSON text, but a string is a path; pass json.loads(text)")
+    return _download(str(config)) if _is_hub_id(config) else config
 
 
 def _settings_of(config: Any) -> Mapping[str, Any]:
@@ -114,10 +111,10 @@ class _ConfigText(str):
 
 def read_once(config: str) -> Config:
     """A form of a path or hub id that can be loaded many times, with one download or one read of a stream."""
-    path = Path(local_path(config))
-    if path.is_file() or path.is_dir():
+    path = local_path(config)
+    if not Path(path).is_fifo() and not Path(path).is_char_device():
         return path
-    with path.open("rb") as pipe:
+    with Path(path).open("rb") as pipe:
         return _ConfigText(pipe.read(_LARGEST_CONFIG + 1).decode(errors="replace"))
 
 
@@ -134,13 +131,22 @@ def native_config(config: Config) -> bytes | str:
     return json_of("config", config)
 
 
-def layer_types(config: Config, *, pairing: Pairing | None = None, tower: str | None = None) -> list[str]:
+def layer_types(
+    config: Config,
+    *,
+    pairing: Pairing | None = None,
+    tower: str | None = None,
+    ignore: str | Sequence[str] = (),
+) -> list[str]:
     """The layer types that have rope settings of their own, or none where one set serves the whole model.
 
     The arguments are those of `Rope.from_config`.
     """
     return _core.layer_types(
-        native_config(config), native_pairing(pairing), optional("tower", tower, text, "")
+        native_config(config),
+        native_pairing(pairing),
+        optional("tower", tower, text, ""),
+        native_ignore(ignore),
     )
 
 
@@ -151,5 +157,5 @@ def mrope_pair_axis(sections: Sequence[int], layout: Literal["blocks", "interlea
     """
     layouts = _core.MropeLayout.__members__
     return _core.mrope_pair_axis(
-        layouts[choice("layout", layout, layouts)], list_of("sections", sections, int32)
+        layouts[choice("layout", layout, layouts)], short_list("sections", sections, int32)
     )

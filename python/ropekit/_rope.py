@@ -4,18 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from hashlib import blake2b
 from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ropekit import _core
-from ropekit._arguments import (
-    Array,
+from ropekit._arguments import Array
+from ropekit._model import (
+    PAIRINGS,
+    Config,
+    Pairing,
+    json_of,
+    native_config,
+    native_ignore,
+    native_pairing,
+    short_list,
 )
-from ropekit._model import PAIRINGS, Config, Pairing, json_of, native_config, native_pairing
 from ropekit._rope_calls import RopeCalls
-from ropekit._scalars import choice, int32, integer, list_of, optional, real, text, wrong_type
+from ropekit._scalars import choice, int32, integer, optional, real, text, wrong_type
 
 _PICKLE_VERSION = 2
 
@@ -35,8 +43,9 @@ class Rope(RopeCalls):
         theta: Pair `i` turns by `theta ** (-2i / rotary_dim)` radians per position. The default is 1e4.
         rotary_dim: The channels that rotate; by default all from `rotary_offset` on.
         rotary_offset: The first of them.
-        scaling: A config's `rope_parameters`. A `rope_theta` in it replaces `theta`.
-        inv_freq: Radians per position for each pair, in place of `theta`.
+        scaling: A config's `rope_parameters`. A key that its scheme does not read is refused, and so is a
+            `rope_theta` that differs from `theta`.
+        inv_freq: Radians per position for each pair, in place of `theta`. They are copied, and never learn.
         attention_factor: Multiplies the rotated channels; by default the scaling's, or 1.
         pair_axis: For M-RoPE, the row of positions that each pair reads.
         seq_len: The largest position plus one, for dynamic NTK and LongRoPE; by default a short sequence.
@@ -59,18 +68,20 @@ class Rope(RopeCalls):
         pair_axis: Sequence[int] | Array | None = None,
         seq_len: int | None = None,
     ) -> None:
+        scaling_json = None if scaling is None else json_of("scaling", scaling)
+        has_base = inv_freq is not None or (scaling is not None and scaling.get("rope_theta") is not None)
         self._adopt(
             _core.create(
                 int32("head_dim", head_dim),
                 _core.Pairing[choice("pairing", pairing, PAIRINGS)],
-                1e4 if theta is None and inv_freq is None else optional("theta", theta, real, 0.0),
+                optional("theta", 1e4 if theta is None and not has_base else theta, real, 0.0),
                 optional("rotary_dim", rotary_dim, int32, 0),
                 int32("rotary_offset", rotary_offset),
-                optional("inv_freq", inv_freq, partial(list_of, convert=real), []),
+                optional("inv_freq", inv_freq, partial(short_list, convert=real), []),
                 optional("attention_factor", attention_factor, real, 0.0),
-                optional("pair_axis", pair_axis, partial(list_of, convert=int32), []),
+                optional("pair_axis", pair_axis, partial(short_list, convert=int32), []),
                 optional("seq_len", seq_len, integer, 0),
-                None if scaling is None else json_of("scaling", scaling),
+                scaling_json,
             )
         )
 
@@ -88,7 +99,7 @@ class Rope(RopeCalls):
             head_dim: By default the sum of `dims`. Channels beyond that sum are not rotated.
         """
         native = _core.axial(
-            list_of("dims", dims, int32),
+            short_list("dims", dims, int32),
             _core.Pairing[choice("pairing", pairing, PAIRINGS)],
             real("theta", theta),
             optional("head_dim", head_dim, int32, 0),
@@ -99,30 +110,35 @@ class Rope(RopeCalls):
     def from_config(
         cls,
         config: Config,
-        layer_type: str | None = None,
+        layer_type: str | int | None = None,
         seq_len: int | None = None,
         *,
         pairing: Pairing | None = None,
         tower: str | None = None,
         theta: float | None = None,
         scaling: Mapping[str, Any] | None = None,
+        ignore: str | Sequence[str] = (),
     ) -> Self:
-        """The rotation of a model. A key about the rotation that has no effect raises a ConfigWarning.
+        """The rotation of a model. A key about the rotation that would have no effect is refused.
 
         Args:
             config: A config.json or params.json, its folder, a hub id, a dict, or a transformers config.
-            layer_type: Such as "sliding_attention"; required where layer types rotate differently.
+            layer_type: Such as "sliding_attention", or a layer's index. It is required where layers rotate
+                differently, and refused for a layer that does not rotate.
             seq_len: The largest position plus one, for dynamic NTK and LongRoPE.
             pairing: Replaces the family's, and admits an unknown `model_type`.
             tower: Such as "vision", for the model under `vision_config`; by default the language model.
             theta: Replaces the config's. Its scaling stays.
             scaling: A `rope_parameters` that replaces the config's scaling; `{}` removes it. A length that
                 this leaves out is the config's.
+            ignore: Keys to read the config without, each by its whole path, such as "rope_scaling.scale".
 
         Raises:
             OSError: The file cannot be read.
             ValueError: The config is malformed, or describes no rotation that ropekit can reproduce.
         """
+        if layer_type is not None and not isinstance(layer_type, str):
+            layer_type = str(integer("layer_type", layer_type))
         native = _core.from_config(
             native_config(config),
             optional("layer_type", layer_type, text, ""),
@@ -131,6 +147,7 @@ class Rope(RopeCalls):
             optional("tower", tower, text, ""),
             optional("theta", theta, real, 0.0),
             "" if scaling is None else json_of("scaling", scaling),
+            native_ignore(ignore),
         )
         return cls.__new__(cls)._adopt(native)
 
@@ -166,8 +183,19 @@ class Rope(RopeCalls):
         return hash(self.to_bytes())
 
     def __repr__(self) -> str:
-        names = ("head_dim", "pairing", "rotary_dim", "rotary_offset", "scheme", "attention_factor", "axes")
-        return f"<Rope {' '.join(f'{name}={getattr(self, name)!r}' for name in names)}>"
+        """The digest tells apart any two Ropes that are not equal, such as two from `inv_freq`."""
+        names = [
+            "head_dim",
+            "pairing",
+            "rotary_dim",
+            "rotary_offset",
+            "theta",
+            "scheme",
+            "attention_factor",
+            "axes",
+        ]
+        fields = " ".join(f"{name}={getattr(self, name)!r}" for name in names)
+        return f"<Rope {fields} digest={blake2b(self.to_bytes(), digest_size=6).hexdigest()}>"
 
     @property
     def head_dim(self) -> int:

@@ -7,6 +7,7 @@ wide for its field, and a zero that was given on purpose, which it would read as
 import math
 import numbers
 from collections.abc import Callable, Collection, Iterable, Mapping, Set
+from itertools import islice
 from sys import modules
 from typing import TypeVar, cast
 
@@ -78,12 +79,26 @@ def choice(name: str, value: object, choices: Collection[str]) -> str:
     return chosen
 
 
-def list_of(name: str, values: object, convert: Callable[[str, object], T]) -> list[T]:
-    """Converts each item of a sequence, or of a one-axis array from any library."""
-    values = values.tolist() if hasattr(values, "tolist") else values
-    if isinstance(values, (str, bytes, Set, Mapping)) or not isinstance(values, Iterable):
-        raise wrong_type(name, values, "a sequence of numbers")
-    return [convert(f"{name}[{index}]", value) for index, value in enumerate(values)]
+def list_of(
+    name: str, values: object, convert: Callable[[str, object], T], most: int | None = None
+) -> list[T]:
+    """Converts each item of a sequence, or of a one-axis array from any library.
+
+    More than `most` items are refused before they are converted, so an endless sequence is too.
+    """
+    if getattr(values, "requires_grad", False) and modules["torch"].is_grad_enabled():
+        raise ValueError(
+            f"{name} requires a gradient, but is copied as constants; pass {name}.detach() to freeze it"
+        )
+    size = math.prod(getattr(values, "shape", ()))
+    if most is None or size <= most:
+        values = values.tolist() if hasattr(values, "tolist") else values
+        if isinstance(values, (str, bytes, Set, Mapping)) or not isinstance(values, Iterable):
+            raise wrong_type(name, values, "a sequence of numbers")
+        items = list(islice(values, None if most is None else most + 1))
+        if most is None or len(items) <= most:
+            return [convert(f"{name}[{index}]", item) for index, item in enumerate(items)]
+    raise ValueError(f"{name} has over {most:,} entries, which is more than any Rope takes")
 
 
 def optional(name: str, value: object, convert: Callable[[str, object], T], unset: T) -> T:

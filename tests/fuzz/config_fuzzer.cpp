@@ -21,7 +21,6 @@ void check_readable(std::string_view message) {
 }
 
 void check_sound(const Rope& rope) {
-  for (const std::string& warning : rope.warnings()) check_readable(warning);
   require(rope.rotary_offset() + rope.rotary_dim() <= rope.head_dim(), "the slice lies within the head");
   for (const double frequency : rope.inv_freq()) require(std::isfinite(frequency), "frequencies are finite");
   bool comes_back = false;
@@ -46,7 +45,7 @@ void attempt(Status refusal, const Read& read) {
 void read_config(std::string_view text, ConfigOptions options) {
   std::vector<std::string> layer_types;
   attempt(Status::invalid_config, [&] { layer_types = config_json_layer_types(text, options); });
-  layer_types.emplace_back();
+  layer_types.insert(layer_types.end(), {"", "3", "full_attention"});
   for (const std::string& layer_type : layer_types) {
     options.layer_type = layer_type;
     attempt(Status::invalid_config, [&] {

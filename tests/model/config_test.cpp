@@ -14,8 +14,7 @@ TEST(Config, ThetaIsFoundUnderEitherSpelling) {
 TEST(Config, EverySchemeReadsItsKeys) {
   const std::pair<const char*, Scaling> cases[] = {
       {R"("type": "linear", "factor": 4)", LinearScaling{4}},
-      {R"("type": "dynamic", "factor": 2, "original_max_position_embeddings": 8)",
-       DynamicNtkScaling{2, 2048}},
+      {R"("type": "dynamic", "factor": 2)", DynamicNtkScaling{2, 2048}},
       {R"("type": "yarn", "factor": 4)", YarnScaling{4, 2048}},
       {R"("type": "yarn", "factor": null, "original_max_position_embeddings": 256)", YarnScaling{8, 256}},
       {R"("type": "yarn", "factor": 4, "beta_fast": 8, "beta_slow": 2, "mscale": 0.5, "mscale_all_dim": 2,
@@ -38,22 +37,26 @@ TEST(Config, YarnsAttentionFactorIsAppliedOnce) {
   EXPECT_EQ(load("llama", yarn + R"(, "attention_factor": 1.0})").attention_factor(), 1);
 }
 
-TEST(Config, RopeScalingReplacesRopeParametersWholeUnlessEmpty) {
-  const std::string both = R"("rope_theta": 400, "rope_parameters": {"rope_theta": 900}, "rope_scaling": )";
-  EXPECT_EQ(load("llama", both + R"({"type": "dynamic", "rope_type": "linear", "factor": 2})"),
-            split_half(128, 400, LinearScaling{2}));
+TEST(Config, RopeScalingCannotHideRopeParameters) {
+  const std::string both = R"("rope_parameters": {"rope_theta": 900}, "rope_scaling": )";
+  const std::string linear = both + R"({"rope_type": "linear", "factor": 2})";
+  EXPECT_TRUE(refused([&] { load("llama", linear); }, "rope_parameters.rope_theta is 900"));
+  EXPECT_EQ(load("llama", linear + R"(, "rope_theta": 900)"), split_half(128, 900, LinearScaling{2}));
   EXPECT_EQ(load("llama", both + "{}"), split_half(128, 900));
 }
 
-TEST(Config, InnerKeysWinExceptForTheOriginalLength) {
-  const Rope rope = load("phi", R"("partial_rotary_factor": 0.25, "original_max_position_embeddings": 128,
-      "rope_parameters": {"type": "yarn", "factor": 2, "partial_rotary_factor": 1,
-                          "original_max_position_embeddings": 512})");
-  EXPECT_EQ(rope, split_half(64, 1e4, YarnScaling{2, 128}));
+TEST(Config, TwoValuesForOneSettingAreRefusedUntilOneIsIgnored) {
+  const char* members = R"("original_max_position_embeddings": 128,
+      "rope_parameters": {"type": "yarn", "factor": 2, "original_max_position_embeddings": 512})";
+  expect_refused({{"llama", members, "original_max_position_embeddings is 512"}});
+  EXPECT_EQ(load("llama", members, {.ignore = "original_max_position_embeddings"}),
+            split_half(128, 1e4, YarnScaling{2, 512}));
+  EXPECT_EQ(load("llama", members, {.ignore = "rope_parameters.original_max_position_embeddings"}),
+            split_half(128, 1e4, YarnScaling{2, 128}));
 }
 
 TEST(Config, TheTextConfigHidesEveryOtherLevel) {
-  const std::string others = R"("rope_theta": 7, "head_dim": 8, "vision_config": {"rope_theta": 100}, )";
+  const std::string others = R"("head_dim": 8, "vision_config": {"rope_theta": 100}, )";
   EXPECT_EQ(load("llava", others + R"("text_config": {"model_type": "qwen2"})"), split_half(128, 1e4));
   EXPECT_EQ(load("qwen2_vl", others + R"("text_config": {"model_type": "qwen2_vl"})"), load("qwen2_vl_text"));
   EXPECT_EQ(load("qwen2_5_omni", others + R"("thinker_config": {"text_config": {"rope_theta": 50}})"),
@@ -114,7 +117,7 @@ TEST(Config, AZeroIsNotMistakenForAnAbsentValue) {
 Rope from_parameters(const char* json, RopeOptions options = {}) {
   options.head_dim = 8;
   options.pairing = Pairing::split_half;
-  options.theta = 1e4;
+  if (std::string_view(json).find("rope_theta") == std::string_view::npos) options.theta = 1e4;
   return Rope::from_parameters(options, json);
 }
 
@@ -137,18 +140,18 @@ TEST(Parameters, AnAttentionFactorCountsUnderEveryScheme) {
   EXPECT_EQ(from_parameters(R"({"attention_factor": 1.5})").attention_factor(), 1.5);
   EXPECT_EQ(from_parameters(R"({"type": "linear", "factor": 2, "attention_factor": 1.5})").attention_factor(),
             1.5);
-  // A known family reads it only where its model does.
-  EXPECT_EQ(load("llama", R"("rope_scaling": {"attention_factor": 1.5})").attention_factor(), 1);
 }
 
 TEST(Parameters, MustAgreeWithTheOptionsThatAreSet) {
   EXPECT_EQ(from_parameters(R"({"partial_rotary_factor": 0.5})", {.rotary_dim = 4}).rotary_dim(), 4);
+  EXPECT_EQ(from_parameters(R"({"rope_theta": 50})", {.theta = 50}), split_half(8, 50));
   const std::tuple<const char*, RopeOptions, const char*> cases[] = {
       {R"({"partial_rotary_factor": 0.5})", {.rotary_dim = 6}, "rotary_dim is 6"},
       {R"({"mrope_section": [2, 2]})", {.pair_axis = {0, 1, 0, 1}}, "pair_axis differs"},
       {R"({"type": "yarn", "factor": 2, "max_position_embeddings": 64, "attention_factor": 2})",
        {.attention_factor = 3},
        "attention_factor is 3"},
+      {R"({"rope_theta": 50})", {.theta = 60}, "theta is 60"},
       {"{}", {.scaling = LinearScaling{2}}, "not both"},
       {R"({"type": "dynamic", "factor": 2})", {}, "max_position_embeddings is missing"},
       {R"({"full_attention": {}})", {}, "keyed by layer type"},

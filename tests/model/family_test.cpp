@@ -111,15 +111,16 @@ TEST(Family, AModelTypeAloneGivesItsDefaultRotation) {
 }
 
 TEST(Family, OlderFamiliesHaveTheirOwnKeys) {
-  EXPECT_EQ(load("gptj", R"("n_embd": 1024, "n_head": 8, "rotary_dim": 32, "rope_theta": 5)"),
+  EXPECT_EQ(load("gptj", R"("n_embd": 1024, "n_head": 8, "rotary_dim": 32)"),
             Rope({.head_dim = 128, .pairing = kPairs, .theta = 1e4, .rotary_dim = 32}));
-  EXPECT_EQ(load("gpt_neox", R"("rotary_emb_base": 500, "rotary_pct": 0.5, "rope_theta": 5)"),
+  EXPECT_EQ(load("gpt_neox", R"("rotary_emb_base": 500, "rotary_pct": 0.5)"),
             Rope({.head_dim = 96, .pairing = kHalves, .theta = 500, .rotary_dim = 48}));
   EXPECT_EQ(load("dbrx", R"("d_model": 6144, "n_heads": 48, "attn_config": {"rope_theta": 500000})"),
             split_half(128, 5e5));
   EXPECT_EQ(load("nomic_bert", R"("n_embd": 512, "n_head": 4, "rotary_emb_base": 10000)"),
             split_half(128, 1e4));
-  EXPECT_EQ(load("nomic_bert", R"("rope_theta": 500, "rotary_emb_base": 10000)"), split_half(64, 500));
+  EXPECT_EQ(load("nomic_bert", R"("rope_theta": 1000, "rotary_emb_base": 500)"), split_half(64, 500));
+  EXPECT_EQ(load("esmc", R"("d_model": 960, "n_heads": 30)"), split_half(32, 1e4));
   EXPECT_EQ(load("jetmoe", R"("kv_channels": 64)").head_dim(), 64);
   EXPECT_EQ(load("minimax_m2", R"("rotary_dim": 64)").rotary_dim(), 64);
 }
@@ -127,9 +128,9 @@ TEST(Family, OlderFamiliesHaveTheirOwnKeys) {
 TEST(Family, APartialFactorCountsOnlyWhereTheAttentionReadsIt) {
   const std::string factor = R"("partial_rotary_factor": 0.75)";
   EXPECT_EQ(load("phi3", factor).rotary_dim(), 72);
-  EXPECT_EQ(load("llama", factor).rotary_dim(), 128);
-  EXPECT_EQ(load("bamba", factor).rotary_dim(), 64);
   expect_refused({
+      {"llama", factor.c_str(), "partial_rotary_factor is 0.75"},
+      {"bamba", factor.c_str(), "partial_rotary_factor is 0.75"},
       {"solar_open", R"("partial_rotary_factor": 0.5)", "partial_rotary_factor is 0.5"},
       {"llama", R"("partial_rotary_factor": 0.5, "rope_scaling": {"type": "linear", "factor": 2})",
        "partial_rotary_factor is 0.5"},
@@ -143,7 +144,7 @@ TEST(Family, ALatentHeadRotatesItsLastChannels) {
   const Rope rope = load("deepseek_v3", head);
   EXPECT_EQ(rope, Rope({.head_dim = 64, .pairing = kHalves, .theta = 1e4, .rotary_offset = 48}));
   EXPECT_EQ(rope.rotary_only(), split_half(16, 1e4));
-  EXPECT_EQ(load("deepseek_v2", head).pairing(), kPairs);
+  EXPECT_TRUE(refused([&] { load("deepseek_v2", head); }, "rope_interleave is false"));
   EXPECT_EQ(
       load("mistral4", R"("rope_parameters": {"type": "linear", "factor": 2, "partial_rotary_factor": 0.5})")
           .rotary_dim(),
@@ -154,7 +155,7 @@ TEST(Family, HunyuansAlphaHoldsAtEveryLength) {
   const std::string alpha = R"("rope_scaling": {"type": "dynamic", "factor": 1, "alpha": 1000})";
   EXPECT_EQ(load("hunyuan_v1_dense", alpha, {.seq_len = 1 << 20}),
             split_half(128, 1e4, NtkAlphaScaling{1000}));
-  EXPECT_EQ(load("llama", alpha).scheme(), Scheme::dynamic_ntk);
+  EXPECT_TRUE(refused([&] { load("llama", alpha); }, "alpha is 1000"));
 }
 
 TEST(Family, Phi3HasThreeNamesForLongRopeAndTwoPlacesForItsLength) {

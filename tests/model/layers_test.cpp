@@ -38,16 +38,17 @@ TEST(Layers, OneSetOfParametersServesAnyType) {
 }
 
 TEST(Layers, FlatScalingReachesOnlyTheLayersThatTheFamilyScales) {
-  const char* flat = R"("rope_scaling": {"type": "linear", "factor": 8}, "head_dim": 64, "rope_theta": 300,
-      "rope_local_base_freq": 200, "local_rope_theta": 100)";
-  EXPECT_EQ(full("gemma3", flat), split_half(64, 300, LinearScaling{8}));
-  EXPECT_EQ(sliding("gemma3", flat), split_half(64, 200));
-  EXPECT_EQ(sliding("olmo3", flat), split_half(64, 5e5));
-  EXPECT_EQ(sliding("modernbert", flat), split_half(64, 100, LinearScaling{8}));
+  const std::string flat = R"("rope_scaling": {"type": "linear", "factor": 8}, "head_dim": 64, )";
+  const std::string gemma = flat + R"("rope_theta": 300, "rope_local_base_freq": 200)";
+  EXPECT_EQ(full("gemma3", gemma), split_half(64, 300, LinearScaling{8}));
+  EXPECT_EQ(sliding("gemma3", gemma), split_half(64, 200));
+  EXPECT_EQ(sliding("olmo3", flat + R"("rope_theta": 300)"), split_half(64, 5e5));
+  EXPECT_EQ(sliding("modernbert", flat + R"("local_rope_theta": 100)"),
+            split_half(64, 100, LinearScaling{8}));
 }
 
-TEST(Layers, KeyedParametersBeatTheOlderKeys) {
-  const char* keyed = R"("rope_theta": 7, "rope_parameters": {"rope_type": "default",
+TEST(Layers, KeyedParametersGiveEachTypeItsOwn) {
+  const char* keyed = R"("rope_parameters": {"rope_type": "default",
       "full_attention": {"rope_type": "yarn", "factor": 4, "truncate": false, "rope_theta": 300},
       "sliding_attention": {"rope_theta": 200}}, "head_dim": 64, "max_position_embeddings": 512)";
   for (const char* model_type : {"gemma3", "laguna", "step3p5"}) {
@@ -58,12 +59,15 @@ TEST(Layers, KeyedParametersBeatTheOlderKeys) {
 
 TEST(Layers, DeepSeekV4ScalesItsCompressedLayersWithNoAttentionFactor) {
   const char* yarn =
-      R"("qk_rope_head_dim": 32, "rope_scaling": {"type": "yarn", "factor": 16, "rope_theta": 7})";
+      R"("qk_rope_head_dim": 32, "rope_scaling": {"type": "yarn", "factor": 16, "rope_theta": 1e4})";
   const Rope compress = load("deepseek_v4", yarn, {.layer_type = "compress"});
   EXPECT_EQ(compress.inv_freq(), split_half(32, 1.6e5, YarnScaling{16, 1 << 20}).inv_freq());
   EXPECT_EQ(compress.attention_factor(), 1);
   EXPECT_EQ(compress.rotary_offset(), 480);
   EXPECT_EQ(load("deepseek_v4", yarn, {.layer_type = "main"}).inv_freq(), split_half(32, 1e4).inv_freq());
+  EXPECT_EQ(sliding("deepseek_v4", yarn), load("deepseek_v4", yarn, {.layer_type = "main"}));
+  for (const char* type : {"compressed_sparse_attention", "heavily_compressed_attention"})
+    EXPECT_EQ(load("deepseek_v4", yarn, {.layer_type = type}), compress);
 }
 
 TEST(Layers, Gemma4sFullLayersHaveTheirOwnWidthUnderEitherKey) {
@@ -80,8 +84,44 @@ TEST(Layers, PerLayerListsAreReadByType) {
   EXPECT_EQ(full("step3p5", step).rotary_only(), split_half(64, 300));
   EXPECT_EQ(sliding("step3p5", step), split_half(128, 100));
   EXPECT_EQ(load("granite_swa", R"("layer_rope_theta": [0, 300, 300])"), split_half(128, 300));
-  EXPECT_EQ(full("granite_swa", alternating(R"("layer_rope_theta": [100, 0, 100, 300])")),
-            split_half(128, 300));
+  EXPECT_EQ(
+      load("granite_swa", alternating(R"("layer_rope_theta": [100, 0, 100, 300])"), {.layer_type = "3"}),
+      split_half(128, 300));
+}
+
+TEST(Layers, ATypeThatDoesNotRotateIsRefused) {
+  for (const char* type :
+       {"afmoe", "cohere2", "exaone4", "exaone_moe", "flint", "kolibri1", "muse_glimmer"}) {
+    for (const std::string& members : {std::string(), alternating(R"("vocab_size": 1)")}) {
+      EXPECT_TRUE(refused([&] { full(type, members); }, "no rotation")) << type;
+      EXPECT_EQ(sliding(type, members), load(type)) << type;
+    }
+  }
+  expect_refused({{"llama4", "", "no rotation"}, {"llama4", R"("no_rope_layers": [])", "no rotation"}},
+                 {.layer_type = "full_attention"});
+  EXPECT_EQ(load("llama4", "", {.layer_type = "chunked_attention"}), load("llama4"));
+  expect_refused({{"qwen3_next", "", "no rotation"}}, {.layer_type = "linear_attention"});
+  expect_refused({{"cohere2", R"("sliding_window": null)", "no rotation"}});
+}
+
+TEST(Layers, AConfigMayRotateTheTypeThatItsFamilyUsuallyDoesNot) {
+  EXPECT_EQ(full("exaone4", R"("sliding_window": null)"), split_half(128, 1e4));
+  EXPECT_EQ(full("llama4", R"("no_rope_layers": [1, 1], "attention_chunk_size": null)"), load("llama4"));
+  const std::string moe =
+      R"("layer_types": ["full_attention", "full_attention"], "mlp_layer_types": ["dense", "sparse"])";
+  EXPECT_EQ(load("cohere2_moe", moe, {.layer_type = "0"}), load("cohere2_moe"));
+  expect_refused({{"cohere2_moe", moe.c_str(), "layer 1 has no rotation"}}, {.layer_type = "1"});
+}
+
+TEST(Layers, AnIndexTellsApartLayersOfOneType) {
+  expect_refused({{"smollm3", "", "give each layer's index"}}, {.layer_type = "full_attention"});
+  EXPECT_EQ(load("smollm3", "", {.layer_type = "2"}), split_half(128, 2e6));
+  expect_refused({{"smollm3", "", "layer 3 has no rotation"},
+                  {"llama", R"("num_hidden_layers": 3)", "the model has 3 layers"},
+                  {"cohere2", "", "no layer_types"},
+                  {"gemma3", "", "give a layer_type"}},
+                 {.layer_type = "3"});
+  EXPECT_EQ(load("gemma3", alternating(R"("rope_theta": 300)"), {.layer_type = "3"}), split_half(256, 300));
 }
 
 TEST(Layers, LayersOfOneTypeMustAgree) {

@@ -56,7 +56,7 @@ TEST(Mrope, RefusesSectionsThatDoNotFit) {
   expect_refused({
       {"qwen2_vl", R"("rope_scaling": {"mrope_section": [16, 24, 20]})", "mrope_section adds up to 60"},
       {"qwen2_vl", R"("rope_scaling": {"mrope_section": [32, 32]})", "mrope_section is a list of 2"},
-      {"ernie4_5_vl_moe", R"("rope_scaling": {"mrope_section": [20, 22, 22]})", "first two equal"},
+      {"ernie4_5_vl_moe", R"("rope_scaling": {"mrope_section": [20, 22, 22]})", "height and width equal"},
   });
 }
 

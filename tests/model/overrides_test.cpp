@@ -13,10 +13,9 @@ constexpr const char* kYarnWithoutLength = R"({"rope_type": "yarn", "factor": 4}
 constexpr const char* kScaledLlama =
     R"("rope_theta": 5e5, "max_position_embeddings": 8192, "rope_scaling": {"type": "linear", "factor": 2})";
 
-TEST(Overrides, ANewThetaKeepsTheScalingAndGetsNoWarning) {
+TEST(Overrides, ANewThetaKeepsTheScaling) {
   const Rope rope = load("llama", kScaledLlama, {.theta = 1e6});
   EXPECT_EQ(rope, split_half(128, 1e6, LinearScaling{.factor = 2}));
-  EXPECT_TRUE(rope.warnings().empty());
 }
 
 TEST(Overrides, ThetaIsReplacedWhereverItsFamilyKeepsIt) {
@@ -29,6 +28,7 @@ TEST(Overrides, ThetaIsReplacedWhereverItsFamilyKeepsIt) {
 
 TEST(Overrides, ANewScalingKeepsThetaAndTakesAMissingLengthFromTheConfig) {
   EXPECT_EQ(load("llama", kScaledLlama, {.scaling = "{}"}), split_half(128, 5e5));
+  EXPECT_EQ(load("llama", kScaledLlama, {.scaling = R"({"rope_theta": 7})"}), split_half(128, 7));
   EXPECT_EQ(load("llama", kScaledLlama, {.theta = 1e6, .scaling = kYarnWithoutLength}),
             split_half(128, 1e6, YarnScaling{.factor = 4, .original_max_position_embeddings = 8192}));
   const char* dynamic = R"({"rope_type": "dynamic", "factor": 2, "original_max_position_embeddings": 100})";
@@ -60,18 +60,14 @@ TEST(Overrides, PairsThatStandStillStayStill) {
   expect_refused({{"llama", own, "keeps still"}}, {.scaling = kLinear});
 }
 
-TEST(Overrides, AKeyOfTheNewScalingThatHasNoEffectGetsAWarning) {
-  const Rope rope = load("llama", "", {.scaling = R"({"rope_type": "linear", "factor": 4, "beta_fast": 9})"});
-  ASSERT_EQ(rope.warnings().size(), 1U);
-  EXPECT_TRUE(rope.warnings()[0].starts_with("in the new scaling, beta_fast"));
-}
-
 TEST(Overrides, ARefusalSaysWhy) {
   expect_refused({{"llama", "", "theta is -1"}}, {.theta = -1});
   expect_refused({{"llama", "", "theta is inf"}}, {.theta = std::numeric_limits<double>::infinity()});
   expect_refused({{"llama", "", "scaling: not valid JSON"}}, {.scaling = "{"});
   expect_refused({{"llama", "", "give only one"}}, {.theta = 5, .scaling = R"({"rope_theta": 7})"});
   expect_refused({{"llama", "", "in the new scaling, factor"}}, {.scaling = R"({"rope_type": "linear"})"});
+  expect_refused({{"llama", "", "in the new scaling, beta_fast"}},
+                 {.scaling = R"({"rope_type": "linear", "factor": 4, "beta_fast": 9})"});
   expect_refused({{"llama", "", "rotary_dim is 128"}}, {.scaling = R"({"partial_rotary_factor": 0.5})"});
   expect_refused({{"qwen2_vl", R"("vision_config": {})", "axial"}}, {.tower = "vision", .scaling = kLinear});
 }

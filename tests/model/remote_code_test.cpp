@@ -27,7 +27,6 @@ TEST(RemoteCode, MostRotateAsLlamaDoes) {
     const Rope rope =
         load(type, sized_heads(R"("rope_theta": 500, "rope_scaling": {"type": "linear", "factor": 2})"));
     EXPECT_EQ(rope, split_half(128, 500, LinearScaling{.factor = 2})) << type;
-    EXPECT_TRUE(rope.warnings().empty()) << type;
   }
 }
 
@@ -36,14 +35,30 @@ TEST(RemoteCode, KimiVlHoldsADeepSeekThatHasNoType) {
   EXPECT_EQ(load("kimi_vl", R"("text_config": {)" + keys + "}"), load("deepseek_v3", keys));
 }
 
-TEST(RemoteCode, HunyuanVlLoadsForTextIfGivenItsPairing) {
+TEST(RemoteCode, HunyuanVlLoadsForTextWithOneAxis) {
   const std::string config = R"({"model_type": "hunyuan_vl", "head_dim": 128, "rope_theta": 10000,
       "rope_scaling": {"rope_type": "dynamic", "alpha": 1000, "mrope_section": [16, 16, 16, 16]}})";
-  EXPECT_THROW((void)Rope::from_config_json(config), Error);
-  const Rope rope = Rope::from_config_json(config, {.pairing = Pairing::split_half});
-  EXPECT_NEAR(rope.inv_freq()[63], std::pow(1e4, -63.0 / 64) / 1000, 1e-18);
-  ASSERT_EQ(rope.warnings().size(), 1U);
-  EXPECT_NE(rope.warnings()[0].find("right for text alone"), std::string::npos);
+  EXPECT_TRUE(refused([&] { std::ignore = Rope::from_config_json(config, {.pairing = Pairing::split_half}); },
+                      "ignore 'rope_scaling.mrope_section'"));
+  EXPECT_EQ(Rope::from_config_json(config,
+                                   {.pairing = Pairing::split_half, .ignore = "rope_scaling.mrope_section"}),
+            split_half(128, 1e4, NtkAlphaScaling{1000}));
+}
+
+TEST(RemoteCode, AKeyOfTheModelsOwnMayDecideThePairingTheAxesOrTheWidth) {
+  EXPECT_EQ(load("chatglm", R"("kv_channels": 128, "original_rope": false)").pairing(), Pairing::split_half);
+  EXPECT_EQ(load("molmo", sized_heads(R"("rope_theta": 5, "rope_impl": "interleave")")).pairing(),
+            Pairing::interleaved);
+  EXPECT_EQ(
+      load("bailing_hybrid", R"("qk_rope_head_dim": 14, "rope_parameters": {"mrope_section": [3, 2, 2]})")
+          .pair_axis(),
+      (std::vector<int32_t>{1, 2, 1, 2, 0, 0, 0}));
+  EXPECT_EQ(load("bailing_hybrid").axes(), 1);
+  EXPECT_EQ(load("mimo_v2", R"("head_dim": 192, "rope_theta": 5, "swa_rope_theta": 5)"), split_half(192, 5));
+  expect_refused({{"mimo_v2", R"("head_dim": 192, "rope_theta": 5)", "swa_rope_theta is missing"}});
+  EXPECT_EQ(load("yuan", sized_heads(R"("attention_projection_size": 4096)")),
+            Rope({.head_dim = 256, .pairing = Pairing::split_half, .theta = 1e4, .rotary_dim = 128}));
+  EXPECT_EQ(load("step3_text", sized_heads(R"("rope_theta": 5e5)")), split_half(256, 5e5));
 }
 
 TEST(RemoteCode, SomeHaveTheirOwnNamesAndWidths) {

@@ -91,8 +91,9 @@ TEST(Scaling, AGivenAttentionFactorReplacesYarnsOwn) {
 
 TEST(Scaling, YarnsMscalesCountOnlyTogether) {
   EXPECT_DOUBLE_EQ(scaled(YarnScaling{4, 4096, 0, 0, 0.7, 1.2}).attention_factor(), 0.9405715251010841);
-  EXPECT_DOUBLE_EQ(scaled(YarnScaling{4, 4096, 0, 0, 0.7, 0}).attention_factor(), 1.138629436111989);
-  EXPECT_DOUBLE_EQ(scaled(YarnScaling{4, 4096, 0, 0, 0, 1.2}).attention_factor(), 1.138629436111989);
+  EXPECT_DOUBLE_EQ(scaled(YarnScaling{4, 4096, 0, 0, 1, 0}).attention_factor(), 1.138629436111989);
+  EXPECT_TRUE(refused([] { scaled(YarnScaling{4, 4096, 0, 0, 0.7, 0}); }, "set both"));
+  EXPECT_TRUE(refused([] { scaled(YarnScaling{4, 4096, 0, 0, 0, 1.2}); }, "set both"));
   EXPECT_EQ(scaled(YarnScaling{0.5, 4096}).attention_factor(), 1);
 }
 

@@ -31,6 +31,14 @@ TEST(Tower, SomeOrderTheirAxesDifferently) {
   EXPECT_EQ(load("pixtral", head).inv_freq(), (std::vector<double>{1, 0.01, 0.1, 0.001}));
 }
 
+TEST(Tower, HasThePairingOfItsStoredWeights) {
+  const ConfigOptions vision{.tower = "vision"};
+  EXPECT_EQ(load("kimi_k25", R"("vision_config": {})", vision).pairing(), Pairing::interleaved);
+  EXPECT_EQ(load("step3p7", R"("vision_config": {})", vision).pairing(), Pairing::interleaved);
+  EXPECT_EQ(load("mistral_large4", R"("vision_config": {"model_type": "pixtral", "head_dim": 64})", vision),
+            load("pixtral", "", {.pairing = Pairing::interleaved}));
+}
+
 TEST(Tower, ARefusalSaysWhy) {
   expect_refused({{"llama", "", R"(no "vision_config")"},
                   {"llava", R"("vision_config": {"model_type": "clip_vision_model"})", "has no rotation"},

@@ -1,18 +1,17 @@
-"""What Python and the command add to the reading of a config: warnings, towers, pipes and hub ids."""
+"""What Python and the command add to the reading of a config: ignored keys, towers, pipes and hub ids."""
 
 import json
 import os
 import subprocess
 import sys
 import threading
-import warnings
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 import ropekit
 from configs import GEMMA3, LLAMA3, YARN
-from ropekit import ConfigWarning, Rope
+from ropekit import Rope
 from ropekit.cli import main
 
 MISSPELT = GEMMA3 | {"rope_thetha": 5}
@@ -29,27 +28,50 @@ def inspect(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
 
 
-def test_a_warning_points_at_the_caller():
-    with pytest.warns(ConfigWarning, match="rope_thetha") as caught:
+def test_a_key_with_no_effect_is_refused_until_it_is_ignored():
+    with pytest.raises(ValueError, match=r"misspelling of rope_theta.*ignore 'rope_thetha'"):
         Rope.from_config(MISSPELT, "full_attention")
-    with pytest.warns(ConfigWarning, match="scaling_factor") as caught_too:
+    for ignore in ("rope_thetha", ["absent", "rope_thetha"]):
+        assert Rope.from_config(MISSPELT, "full_attention", ignore=ignore).theta == 1e6
+    with pytest.raises(TypeError, match=r"ignore\[0\]"):
+        Rope.from_config(MISSPELT, ignore=[1])
+    with pytest.raises(ValueError, match="scaling_factor is 4"):
         Rope(8, pairing="split_half", scaling={"scaling_factor": 4})
-    assert [warning.filename for warning in (*caught, *caught_too)] == [__file__] * 2
 
 
-def test_a_warning_can_be_made_an_error():
-    with warnings.catch_warnings(action="error"):
-        Rope.from_config(LLAMA3)
-        with pytest.raises(ConfigWarning):
-            Rope.from_config(MISSPELT, "full_attention")
-
-
-def test_the_command_prints_each_warning_once(tmp_path, capsys):
+def test_the_command_refuses_such_a_key_until_it_is_ignored(tmp_path, capsys):
     (tmp_path / "config.json").write_text(json.dumps(MISSPELT))
-    assert main(["inspect", str(tmp_path), "--limit", "8"]) == 0
+    assert main(["inspect", str(tmp_path), "--limit", "8"]) == 2
     (line,) = capsys.readouterr().err.splitlines()
-    assert line.startswith("ropekit inspect: warning: ")
     assert "rope_thetha" in line
+    assert main(["inspect", str(tmp_path), "--limit", "8", "--ignore", "rope_thetha"]) == 0
+    assert capsys.readouterr().err == ""
+
+
+def test_a_layer_may_be_named_by_its_index():
+    config = {"model_type": "smollm3", "no_rope_layers": [1, 0]}
+    assert Rope.from_config(config, 0) == Rope(128, pairing="split_half", theta=2e6)
+    with pytest.raises(ValueError, match="layer 1 has no rotation"):
+        Rope.from_config(config, 1)
+    with pytest.raises(ValueError, match="negative"):
+        Rope.from_config(config, -1)
+
+
+SHORT_OF_MEMORY = """
+import resource, sys, ropekit
+size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + 100 * 2**20
+resource.setrlimit(resource.RLIMIT_AS, (size, size))
+try:
+    ropekit.Rope.from_config(sys.argv[1])
+except MemoryError:
+    print("refused")
+"""
+
+
+def test_a_large_config_is_a_memory_error_when_memory_is_short(tmp_path):
+    (tmp_path / "config.json").write_text('{"a": [' + "{}," * 5_000_000 + "0]}")
+    done = subprocess.run([sys.executable, "-c", SHORT_OF_MEMORY, tmp_path], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "refused\n"), done.stderr
 
 
 def test_a_tower_is_asked_for_by_name():

@@ -1,4 +1,5 @@
 import copy
+import itertools
 import json
 import os
 import pickle
@@ -151,7 +152,7 @@ def test_a_config_that_cannot_be_read_is_an_os_error(tmp_path):
 
 
 def test_an_empty_path_is_refused():
-    with pytest.raises(ValueError, match="config is an empty string"):
+    with pytest.raises(ValueError, match="path is an empty string"):
         Rope.from_config("")
 
 
@@ -165,6 +166,29 @@ def test_json_text_is_told_from_a_path(padding):
 def test_frequencies_must_be_a_sequence(unordered):
     with pytest.raises(TypeError, match="inv_freq is of type"):
         Rope(4, pairing="split_half", inv_freq=unordered)
+
+
+@pytest.mark.parametrize("name", ["inv_freq", "pair_axis"])
+def test_an_endless_list_is_refused_before_it_is_read(name):
+    for values in (range(10**9), itertools.count(), np.broadcast_to(0, 10**12)):
+        with pytest.raises(ValueError, match=f"{name} has over 4,096 entries"):
+            Rope(4, pairing="split_half", **{name: values})
+
+
+def test_two_thetas_must_agree():
+    scaling = {"rope_theta": 500}
+    assert Rope(8, pairing="split_half", scaling=scaling) == Rope(8, pairing="split_half", theta=500)
+    assert Rope(8, pairing="split_half", theta=500, scaling=scaling).theta == 500
+    with pytest.raises(ValueError, match="theta is 10000, but the scaling's rope_theta is 500"):
+        Rope(8, pairing="split_half", theta=1e4, scaling=scaling)
+
+
+def test_repr_tells_rotations_apart():
+    options = [{}, {"theta": 5e5}, {"inv_freq": [1, 0.5]}, {"inv_freq": [1, 0.25]}]
+    options += [{"pair_axis": axes} for axes in ([0, 1], [1, 0])]
+    options += [{"scaling": {"rope_type": "linear", "factor": factor}} for factor in (2, 4)]
+    assert len({repr(Rope(4, pairing="split_half", **given)) for given in options}) == len(options)
+    assert "theta=500000.0" in repr(Rope(4, pairing="split_half", theta=5e5))
 
 
 def test_layer_types_must_be_chosen_between():

@@ -6,7 +6,8 @@
 
 #include "host/model/config/axial_config.hpp"
 #include "host/model/config/layers.hpp"
-#include "host/model/config/warnings.hpp"
+#include "host/model/config/rotating_layers.hpp"
+#include "host/model/config/unread_keys.hpp"
 #include "host/model/serialization.hpp"
 #include "host/refusal.hpp"
 
@@ -27,13 +28,18 @@ int head_width(const ModelPart& model, const LayerSettings& layer) {
   const Json& config = model.config;
   const Family& family = model.family;
   const Dialect& dialect = model.dialect;
-  Json head_dim = layer.head_dim | config["head_dim"] | config[dialect.head_dim_alias];
+  if (layer.head_dim) {
+    config["head_dim"].mark_used();  // That is the width of the other layers.
+    return channel_count(layer.head_dim);
+  }
+  Json head_dim = config["head_dim"] | config[dialect.head_dim_alias];
   if (!config["head_dim"].is_null() || !dialect.has(kNullHeadDimIsDerived)) {
     head_dim = head_dim.or_default(family.head_dim);
   }
   // A config object derives head_dim from its default sizes if the file has them under the family's own keys.
   const int default_width = family.heads != 0 ? family.hidden_size / family.heads : 0;
   const bool derived = config[dialect.hidden_size_alias] && head_dim.equals(default_width);
+  if (derived || dialect.head == Head::merged) head_dim.mark_used();
   if (head_dim && !derived && !dialect.has(kIgnoresHeadDim)) return channel_count(head_dim);
 
   constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
@@ -86,7 +92,9 @@ int rotary_width(const ModelPart& model, const Parameters& parameters, ropekit_s
   } else if (partial_factor) {
     return partial_width(partial_factor, head_dim);
   }
-  const Json width = model.config[dialect.rotary_dim_key].or_default(dialect.rotary_dim);
+  if (dialect.partial_factor != 1 && model.config[dialect.partial_key].is_null())
+    model.config[dialect.partial_key].must_be("a number, or left out to get the model's default");
+  const Json width = model.config[dialect.rotary_dim_key].or_default_if_missing(dialect.rotary_dim);
   return width ? rotary_channel_count(width) : static_cast<int>(head_dim * dialect.partial_factor);
 }
 
@@ -115,7 +123,7 @@ void set_head_shape(const ModelPart& model, const LayerSettings& layer, ropekit_
 ropekit_rope layer_rope(const ModelPart& model, const LayerSettings& layer, int64_t seq_len) {
   const Dialect& dialect = model.dialect;
   Parameters parameters = layer.parameters;
-  const ropekit_scheme scheme = scheme_of(parameters, dialect);
+  const ropekit_scheme scheme = scheme_of(parameters);
   const bool axial = dialect.axial.split != AxisSplit::none;
   if (scheme != ROPEKIT_SCHEME_DEFAULT && (axial || dialect.has(kNeverScaled))) {
     refuse(parameters.scheme.name(), " names ", scheme_name(scheme),
@@ -138,12 +146,18 @@ ropekit_rope layer_rope(const ModelPart& model, const LayerSettings& layer, int6
     set_head_shape(model, layer, scheme, options);
   }
   parameters.partial_factor = parameters.partial_factor.or_default(dialect.partial_factor);
-  const ropekit_rope rope = rope_with_parameters(options, parameters, dialect);
+  const ropekit_rope rope = rope_with_parameters(options, parameters);
   return dialect.has(kReversed) ? reversed(rope) : rope;
 }
 
 ropekit_rope overridden_rope(const ModelPart& model, LayerSettings layer, int64_t seq_len,
                              const Overrides& overrides) {
+  if (const Json& key = layer.parameters.unstated_scaling; key && !overrides.scaling) {
+    refuse(
+        key.name(),
+        " is true, but its factors are in Meta's code and not in this file, and differ between models; give "
+        "the rope_scaling of the model's config.json as the scaling");
+  }
   if (overrides.theta) layer.parameters.theta = overrides.theta;
   const ropekit_rope own = layer_rope(model, layer, seq_len);
   return overrides.scaling ? rescaled(own, layer.parameters, model.dialect, overrides.scaling, seq_len) : own;
@@ -174,32 +188,23 @@ std::vector<LayerSettings> chosen_layers(std::vector<LayerSettings> layers, std:
 
 ropekit_rope rope_from_config(const ModelPart& model, std::string_view layer_type, int64_t seq_len,
                               const Overrides& overrides) {
-  const std::vector<LayerSettings> layers = layer_settings(model);
-  const std::vector<LayerSettings> chosen = chosen_layers(layers, layer_type);
+  std::vector<LayerSettings> layers = layer_settings(model);
+  // Every layer type is built as the file has it, so that each key that has a use counts as read.
   std::vector<BuiltRope> built;
-  std::vector<ropekit_rope> results;
-  for (const LayerSettings& layer : chosen) {
-    // The warnings are about the file as it is written, so a key that the caller replaces gets none.
+  for (LayerSettings& layer : layers) {
+    if (!layer.parameters.theta)
+      layer.parameters.theta = layer.parameters.theta | overrides.theta | overrides.scaling["rope_theta"];
     built.push_back({layer.parameters, layer_rope(model, layer, seq_len)});
-    const bool overridden = overrides.theta || overrides.scaling;
-    results.push_back(overridden ? overridden_rope(model, layer, seq_len, overrides) : built.back().rope);
-    if (results.size() > 1 && serialize(results.back()) != serialize(results.front())) {
+  }
+  refuse_unread_keys(model, built);
+
+  const std::vector<LayerSettings> chosen = chosen_layers(layers, rotating_layer_type(model, layer_type));
+  ropekit_rope rope = overridden_rope(model, chosen.front(), seq_len, overrides);
+  for (const LayerSettings& other : std::span(chosen).subspan(1)) {
+    if (serialize(overridden_rope(model, other, seq_len, overrides)) != serialize(rope))
       refuse("this model's layers rotate differently; give a layer_type, one of ", layer_type_names(chosen));
-    }
   }
-  // The other layers are built too, so that their keys count as read.
-  std::vector<std::string>& warnings = results.front().warnings;
-  for (const LayerSettings& layer : layers) {
-    if (std::ranges::count(chosen, layer.layer_type, &LayerSettings::layer_type) != 0) continue;
-    try {
-      built.push_back({layer.parameters, layer_rope(model, layer, seq_len)});
-    } catch (const Error& refusal) {
-      warnings.push_back("the layer type " + shown(layer.layer_type) +
-                         " would be refused: " + refusal.what());
-    }
-  }
-  for (std::string& warning : config_warnings(model, built)) warnings.push_back(std::move(warning));
-  return std::move(results.front());
+  return rope;
 }
 
 }  // namespace ropekit::detail

@@ -9,7 +9,7 @@
 
 namespace ropekit::detail {
 
-// An empty `layer_type` asks for the rotation that all layers share.
+// An empty `layer_type` asks for the rotation that all the layers which rotate share.
 ropekit_rope rope_from_config(const ModelPart& model, std::string_view layer_type, int64_t seq_len,
                               const Overrides& overrides);
 

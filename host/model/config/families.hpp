@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "host/model/mrope.hpp"
+#include "host/model/config/parameters.hpp"
 #include "ropekit/c/rope.h"
 
 namespace ropekit::detail {
@@ -29,30 +29,47 @@ enum class Head : uint8_t {
   merged,    // All heads are rotated together, as one that is as wide as the hidden size.
 };
 
+// Says which layers rotate, where the file has no list of them.
+enum class Rotating : uint8_t {
+  all,
+  sliding,              // Only sliding_attention layers do.
+  windowed,             // Only they do, and none does if sliding_window is null.
+  sliding_if_windowed,  // Only they do, but all do if sliding_window is null.
+  llama4,               // Every fourth does not, and the others are chunked_attention layers.
+  smollm3,              // Every fourth does not, and those alone may have a window.
+};
+
 enum Quirk : uint32_t {
-  kKeysMustBeKnown = 1 << 0,       // No code stands behind the file, so an unknown rotary key is refused.
-  kReadsAlpha = 1 << 1,            // Dynamic scaling with an alpha is the fixed NTK scheme.
-  kReadsMscales = 1 << 2,          // short_mscale and long_mscale are LongRoPE's attention factors.
-  kYarnIsLongRope = 1 << 3,        // "yarn" is this family's early name for LongRoPE.
-  kReversed = 1 << 4,              // The angles are negated.
-  kNullThetaIsOff = 1 << 5,        // A null rope_theta turns the rotation off.
-  kNullHeadDimIsDerived = 1 << 6,  // A null head_dim means hidden size over heads, not the default.
-  kKeyedByLayer = 1 << 7,          // rope_parameters holds one entry for each layer type.
-  kListedByLayer = 1 << 8,         // It may be keyed, or theta and partial factors are per-layer lists.
-  kThetaByLayer = 1 << 9,          // layer_rope_theta is a per-layer list, where 0 is no rotation.
-  kFlatScalingIsBare = 1 << 10,    // Unkeyed scaling gives no theta, partial or derived attention factor.
-  kIgnoresHeadDim = 1 << 11,       // The head's width is always hidden size over heads.
-  kScalesAnyScheme = 1 << 12,      // Every scheme reads attention_factor, not just YaRN and LongRoPE.
-  kIgnoresPartial = 1 << 13,       // partial_rotary_factor describes something other than these heads.
-  kScalesListedLayers = 1 << 14,   // Only the layers in rope_scaling_layers are scaled.
-  kLatentIfGiven = 1 << 15,        // The heads are latent if the file has qk_rope_head_dim.
-  kNeverScaled = 1 << 16,          // The model's code has no scaling, so a scheme is refused.
-  kFlatHidesLayerTheta = 1 << 17,  // With unkeyed scaling, every layer type takes the first one's theta.
-  kOwnThetaKeysWin = 1 << 18,      // Only its own code reads the theta keys, so a config object hides them.
+  kReversed = 1 << 0,              // The angles are negated.
+  kNullThetaIsOff = 1 << 1,        // A null rope_theta turns the rotation off.
+  kNullThetaIsShared = 1 << 2,     // A layer type whose theta is null takes the first one's.
+  kNullHeadDimIsDerived = 1 << 3,  // A null head_dim means hidden size over heads, not the default.
+  kKeyedByLayer = 1 << 4,          // rope_parameters holds one entry for each layer type.
+  kListedByLayer = 1 << 5,         // It may be keyed, or theta and partial factors are per-layer lists.
+  kThetaByLayer = 1 << 6,          // layer_rope_theta is a per-layer list, where 0 is no rotation.
+  kFlatScalingIsBare = 1 << 7,     // Unkeyed scaling gives no theta, partial or derived attention factor.
+  kIgnoresHeadDim = 1 << 8,        // The head's width is always hidden size over heads.
+  kIgnoresPartial = 1 << 9,        // partial_rotary_factor describes something other than these heads.
+  kScalesListedLayers = 1 << 10,   // Only the layers in rope_scaling_layers are scaled.
+  kLatentIfGiven = 1 << 11,        // The heads are latent if the file has qk_rope_head_dim.
+  kNeverScaled = 1 << 12,          // The model's code has no scaling, so a scheme is refused.
+  kFlatHidesLayerTheta = 1 << 13,  // With unkeyed scaling, every layer type takes the first one's theta.
+  kOwnThetaKeysWin = 1 << 14,      // Only its own code reads the theta keys, so a config object hides them.
 };
 
 // Names the families whose keys need code of their own, which is in own_keys.cpp.
-enum class OwnKeys : uint8_t { none, baichuan, chatglm, clvp, internlm, nomic, params, phi3_small, qwen };
+enum class OwnKeys : uint8_t {
+  none,
+  baichuan,
+  chatglm,
+  clvp,
+  internlm,
+  nomic,
+  params,
+  phi3_small,
+  qwen,
+  yuan
+};
 
 // Says how an axial model shares a head of `d` channels among its axes.
 enum class AxisSplit : uint8_t {
@@ -93,6 +110,8 @@ struct LayerRule {
   double partial_factor = 0;
   // If this is set, these latent layers have their own widths, under keys that start with swa_.
   int unrotated_dim = 0;
+  // These entries of layer_types use this rule, whose name is not one of them.
+  std::array<std::string_view, 2> serves{};
 };
 
 // The family has the other pairing if `key` has one of these values, written as JSON.
@@ -112,6 +131,8 @@ struct RotationSwitch {
 // default.
 struct Dialect {
   unsigned quirks = 0;
+  KeyMeanings meanings{};
+  Rotating rotating = Rotating::all;
   OwnKeys own_keys = OwnKeys::none;
   Partial partial = Partial::ignored;
   double partial_factor = 1;
@@ -123,8 +144,8 @@ struct Dialect {
   int original_length = 0;
   int long_context_length = 0;  // This replaces max_position_embeddings if use_long_context is true.
   AxisLayout axes = AxisLayout::none;
-  std::array<int32_t, 3> sections{};
-  std::string_view sections_key{};  // This names a top-level key that may hold the sections.
+  std::array<int32_t, 3> sections{};  // Without these, the model has one axis unless the file gives sections.
+  std::string_view sections_key{};    // This names a top-level key that may hold the sections.
   Axial axial{};
   std::string_view theta_key = "rope_theta";
   std::string_view theta_section{};  // This names a nested object that may hold the theta.

@@ -1,141 +1,143 @@
 #include "host/model/config/json.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
-#include <map>
-#include <nlohmann/json.hpp>
+#include <unordered_map>
 #include <unordered_set>
 
-#include "host/model/config/json_text.hpp"
 #include "host/refusal.hpp"
 
 namespace ropekit::detail {
 namespace {
 
+using Kind = JsonNode::Kind;
+
 // No list or object that describes a rotation is longer, and the bound keeps a refusal quick.
 constexpr size_t kMostMembers = 4096;
 
-// Returns the parser's message without its error code, and without its echo of the input, which can be any
-// bytes.
-std::string_view reason(std::string_view message) {
-  message.remove_prefix(message.find("] ") + 2);
-  return message.substr(0, std::min(message.find("; last read"), size_t{200}));
+bool same_value(const JsonNode& a, const JsonNode& b) {
+  const auto same_member = [](const JsonNode& x, const JsonNode& y) {
+    return x.key == y.key && same_value(x, y);
+  };
+  if (a.kind != b.kind) return false;
+  if (a.kind == Kind::number) return a.number == b.number;
+  return a.text == b.text && std::ranges::equal(a.members, b.members, same_member);
 }
 
 }  // namespace
 
-std::string shown(std::string_view text) {
-  constexpr size_t kLongest = 60;
-  const std::string quoted =
-      nlohmann::json(text.substr(0, kLongest)).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
-  return quoted.size() <= kLongest ? quoted : quoted.substr(0, kLongest) + "...\"";
-}
+struct Json::Document {
+  std::string ignored;  // Each name stands between two commas.
+  std::unordered_set<const JsonNode*> used{};
+  std::unordered_map<const JsonNode*, std::string> overridden_by{};
 
-struct Json::History {
-  std::unordered_set<const nlohmann::json*> used;
-  std::map<std::string, bool, std::less<>> duplicate_was_looked_up;
+  [[nodiscard]] bool ignores(const std::string& name) const {
+    return ignored.find(',' + name + ',') != std::string::npos;
+  }
 };
 
-Json Json::parse(std::string_view text) {
-  ScannedText scanned = scan_json(text);
+Json Json::parse(std::string_view text, std::string_view ignored) {
   Json root;
-  root.history_ = std::make_shared<History>();
-  for (std::string& key : scanned.duplicate_keys)
-    root.history_->duplicate_was_looked_up[std::move(key)] = false;
-  try {
-    root.node_ = std::make_shared<nlohmann::json>(
-        nlohmann::json::parse(scanned.strict_json, nullptr, true, /*ignore_comments=*/true));
-  } catch (const nlohmann::json::exception& error) {
-    refuse("not valid JSON: ", reason(error.what()));
-  }
+  root.node_ = std::make_shared<JsonNode>(parse_json(text));
+  root.document_ = std::make_shared<Document>(Document{',' + std::string(ignored) + ','});
   if (!root.is_object()) refuse("the JSON is ", root.shown(), ", but must be an object");
   return root;
 }
 
-Json::operator bool() const { return node_ != nullptr && !node_->is_null(); }
-bool Json::is_null() const { return node_ != nullptr && node_->is_null(); }
-bool Json::is_number() const { return node_ != nullptr && node_->is_number(); }
-bool Json::is_string() const { return node_ != nullptr && node_->is_string(); }
-bool Json::is_boolean() const { return node_ != nullptr && node_->is_boolean(); }
-bool Json::is_list() const { return node_ != nullptr && node_->is_array(); }
-bool Json::is_object() const { return node_ != nullptr && node_->is_object(); }
+Json::operator bool() const { return node_ != nullptr && !is_null(); }
+bool Json::is_null() const { return is(Kind::null); }
+bool Json::is_number() const { return is(Kind::number); }
+bool Json::is_string() const { return is(Kind::string); }
+bool Json::is_boolean() const { return is(Kind::boolean); }
+bool Json::is_list() const { return is(Kind::list); }
+bool Json::is_object() const { return is(Kind::object); }
 
 std::string Json::shown() const {
   if (node_ == nullptr) return "missing";
-  if (node_->is_string()) return detail::shown(node_->get_ref<const std::string&>());
-  if (is_list()) return "a list of " + std::to_string(node_->size());
-  return is_object() ? "an object of " + std::to_string(node_->size()) + " keys" : node_->dump();
+  if (is_string()) return detail::shown(node_->text);
+  if (is_list()) return "a list of " + std::to_string(node_->members.size());
+  return is_object() ? "an object of " + std::to_string(node_->members.size()) + " keys" : node_->text;
 }
 
 void Json::must_be(std::string_view expected) const {
   refuse(name_, " is ", shown(), ", but must be ", expected);
 }
 
+std::string Json::name_of(std::string_view key) const {
+  const bool plain = key.size() <= 60 && std::ranges::all_of(key, [](char c) { return c > ' ' && c <= '~'; });
+  return (name_.empty() ? "" : name_ + '.') + (plain ? std::string(key) : detail::shown(key));
+}
+
 Json Json::operator[](std::string_view key) const {
   if (*this && !is_object()) must_be("an object");
-  const auto plain = [](char c) { return c > ' ' && c <= '~'; };
   Json member;
-  member.name_ = name_.empty() ? "" : name_ + '.';
-  member.name_ += key.size() <= 60 && std::ranges::all_of(key, plain) ? std::string(key) : detail::shown(key);
-  if (!*this || key.empty()) return member;
-  const auto found = node_->find(key);
-  if (found == node_->end()) return member;
-  member.node_ = {node_, &*found};
-  member.history_ = history_;
-  auto& duplicates = history_->duplicate_was_looked_up;
-  if (const auto duplicate = duplicates.find(key); duplicate != duplicates.end()) duplicate->second = true;
+  member.name_ = name_of(key);
+  if (!*this || key.empty() || document_->ignores(member.name_)) return member;
+  const auto found =
+      std::ranges::equal_range(node_->members, key, std::less<std::string_view>(), &JsonNode::key);
+  if (found.empty()) return member;
+  if (!std::ranges::all_of(
+          found, [&](const JsonNode& copy) { return &copy == &found[0] || same_value(copy, found[0]); }))
+    refuse(member.name_, " is given twice, with different values; keep only one");
+  member.node_ = {node_, &found[0]};
+  member.document_ = document_;
   return member;
 }
 
 Json operator|(const Json& first, const Json& second) {
-  if (first.equals(second)) second.mark_used();
+  if (first.equals(second)) {
+    second.mark_used();
+  } else if (first && second.document_ != nullptr) {
+    second.document_->overridden_by[second.node_.get()] = first.name_;
+  }
   return first || !second ? first : second;
 }
 
-bool Json::equals(const Json& other) const { return *this && other && *node_ == *other.node_; }
-bool Json::equals(double number) const { return is_number() && node_->get<double>() == number; }
+bool Json::equals(const Json& other) const { return *this && other && same_value(*node_, *other.node_); }
+bool Json::equals(double number) const { return is_number() && node_->number == number; }
 
 void Json::mark_used() const {
-  if (history_ != nullptr) history_->used.insert(node_.get());
+  if (document_ != nullptr) document_->used.insert(node_.get());
 }
 
-bool Json::used() const { return history_ != nullptr && history_->used.contains(node_.get()); }
+bool Json::used() const { return document_ != nullptr && document_->used.contains(node_.get()); }
 
-std::vector<std::string> Json::duplicates_looked_up() const {
-  std::vector<std::string> keys;
-  for (const auto& [key, looked_up] : history_->duplicate_was_looked_up) {
-    if (looked_up) keys.push_back(key);
-  }
-  return keys;
+std::string Json::overridden_by() const {
+  return document_ != nullptr ? document_->overridden_by[node_.get()] : "";
 }
 
 std::vector<std::string> Json::keys_where(bool (*wanted)(std::string_view key)) const {
   if (!is_object()) return {};
   std::vector<std::string> keys;
-  for (auto member = node_->begin(); member != node_->end() && keys.size() < kMostMembers; ++member) {
-    if (wanted(member.key())) keys.push_back(member.key());
+  for (const JsonNode& member : node_->members) {
+    const bool repeated = !keys.empty() && keys.back() == member.key;
+    if (repeated || !wanted(member.key) || document_->ignores(name_of(member.key))) continue;
+    if (keys.size() == kMostMembers) refuse("an object has over ", kMostMembers, " keys about the rotation");
+    keys.push_back(member.key);
   }
   return keys;
+}
+
+void Json::check_size() const {
+  if (node_->members.size() > kMostMembers) must_be("no longer than " + std::to_string(kMostMembers));
 }
 
 std::vector<std::string> Json::keys() const {
   if (!*this) return {};
   if (!is_object()) must_be("an object");
-  if (node_->size() > kMostMembers) must_be("no longer than " + std::to_string(kMostMembers));
-  std::vector<std::string> keys;
-  for (const auto& member : node_->items()) keys.push_back(member.key());
-  return keys;
+  check_size();
+  return keys_where([](std::string_view) { return true; });
 }
 
 std::vector<Json> Json::items() const {
   if (!is_list()) must_be("a list");
-  if (node_->size() > kMostMembers) must_be("no longer than " + std::to_string(kMostMembers));
+  check_size();
   mark_used();
-  std::vector<Json> items(node_->size());
+  std::vector<Json> items(node_->members.size(), *this);
   for (size_t i = 0; i < items.size(); ++i) {
-    items[i].node_ = {node_, &(*node_)[i]};
-    items[i].history_ = history_;
-    items[i].name_ = name_ + '[' + std::to_string(i) + ']';
+    items[i].node_ = {node_, &node_->members[i]};
+    items[i].name_ += '[' + std::to_string(i) + ']';
   }
   return items;
 }
@@ -149,28 +151,35 @@ Json Json::or_own_key(const Json& own, double fallback) const {
 Json Json::or_default(double fallback) const {
   Json value = *this;
   if (value || fallback == 0) return value;
-  value.node_ = std::make_shared<nlohmann::json>(fallback);
-  value.history_ = nullptr;
+  char digits[32];
+  const std::string spelling(digits, std::to_chars(digits, std::end(digits), fallback).ptr);
+  value.node_ = std::make_shared<JsonNode>(JsonNode{Kind::number, fallback, spelling});
+  value.document_ = nullptr;
   return value;
 }
 
+Json Json::or_default_if_missing(double fallback) const {
+  if (is_null() && fallback != 0) must_be("a number, or left out to get the model's default");
+  return or_default(fallback);
+}
+
 bool Json::boolean_or(bool absent) const {
-  if (!*this) return absent;
-  if (!node_->is_boolean()) must_be("true or false");
+  if (node_ == nullptr || (is_null() && !absent)) return absent;
+  if (!is_boolean()) must_be("true or false");
   mark_used();
-  return node_->get<bool>();
+  return node_->text == "true";
 }
 
 std::string Json::string() const {
-  if (!*this || !node_->is_string()) must_be("a string");
+  if (!is_string()) must_be("a string");
   mark_used();
-  return node_->get<std::string>();
+  return node_->text;
 }
 
 double Json::number() const {
   if (!is_number()) must_be("a finite number");
   mark_used();
-  return node_->get<double>();
+  return node_->number;
 }
 
 double Json::positive() const {

@@ -1,24 +1,25 @@
-// Reads JSON as configs use it. The parser is slow to compile, so only json.cpp includes it.
+// Reads JSON as configs use it.
 #pragma once
 
 #include <cstdint>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "host/model/config/json_text.hpp"
 
 namespace ropekit::detail {
 
 // A value together with its key, so that every refusal can name it. A missing key and a null are both absent.
 // The document remembers which values were taken as a number, string, boolean or list, so that the rest can
-// be reported.
+// be refused.
 class Json {
  public:
   Json() = default;
 
-  // The text must hold an object. It may have a byte-order mark, comments, and Python's NaN and Infinity.
-  static Json parse(std::string_view text);
+  // The text must hold an object. `ignored` joins by commas the names of the keys to treat as missing.
+  static Json parse(std::string_view text, std::string_view ignored = {});
 
   explicit operator bool() const;
   [[nodiscard]] bool is_null() const;
@@ -33,7 +34,8 @@ class Json {
   // Returns the value as ASCII text that is short enough for a message.
   [[nodiscard]] std::string shown() const;
 
-  // The result is absent if this value is absent, or if the key is empty.
+  // The result is absent if this value is absent, or if the key is empty. A key that the object holds twice,
+  // with different values, is refused.
   Json operator[](std::string_view key) const;
   [[nodiscard]] std::vector<std::string> keys() const;
   [[nodiscard]] std::vector<Json> items() const;
@@ -53,7 +55,12 @@ class Json {
   // Replaces an absent value with `fallback`. A `fallback` of zero means that there is no default.
   [[nodiscard]] Json or_default(double fallback) const;
 
-  // Returns `absent` for an absent value, and refuses one that is not a boolean.
+  // Works like or_default, but refuses a null that the default would replace. A model's code takes its
+  // default for a missing key alone, and does something else with a null.
+  [[nodiscard]] Json or_default_if_missing(double fallback) const;
+
+  // Returns `absent` for a missing value, and refuses one that is not a boolean. A null is false to Python,
+  // so it is refused where `absent` is true.
   [[nodiscard]] bool boolean_or(bool absent) const;
 
   // These refuse a value that is absent, or of another kind.
@@ -66,18 +73,19 @@ class Json {
 
   void mark_used() const;
   [[nodiscard]] bool used() const;
-  // Returns the keys that were looked up anywhere in the document, and that some object holds twice.
-  [[nodiscard]] std::vector<std::string> duplicates_looked_up() const;
+  // Returns the name of a different value that `|` picked in place of this one, or nothing.
+  [[nodiscard]] std::string overridden_by() const;
 
  private:
-  struct History;
+  struct Document;
 
-  std::shared_ptr<History> history_;
-  std::shared_ptr<const nlohmann::json> node_;
+  [[nodiscard]] bool is(JsonNode::Kind kind) const { return node_ != nullptr && node_->kind == kind; }
+  [[nodiscard]] std::string name_of(std::string_view key) const;
+  void check_size() const;
+
+  std::shared_ptr<Document> document_;
+  std::shared_ptr<const JsonNode> node_;
   std::string name_;
 };
-
-// Puts `text` in quotes, and shortens it as Json::shown() does.
-std::string shown(std::string_view text);
 
 }  // namespace ropekit::detail

@@ -1,19 +1,14 @@
 #include "host/model/config/json_text.hpp"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
+#include <utility>
 
-#include "host/model/config/json.hpp"
 #include "host/refusal.hpp"
 #include "ropekit/c/config.h"
 
 namespace ropekit::detail {
 namespace {
-
-constexpr std::string_view kSpace = " \t\r\n";
-
-std::string_view without_leading_space(std::string_view text) {
-  return text.substr(std::min(text.find_first_not_of(kSpace), text.size()));
-}
 
 // A failed download, or the wrong file of a checkpoint, is a more likely mistake than broken JSON.
 void check_file_kind(std::string_view text) {
@@ -27,7 +22,7 @@ void check_file_kind(std::string_view text) {
     refuse("this is a safetensors file of weights; give the config.json beside it");
   }
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  text = without_leading_space(text);
+  text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
   if (text.starts_with("version https://git-lfs")) {
     refuse("this is a git-lfs pointer, not the file itself; fetch that with `git lfs pull`");
   }
@@ -53,82 +48,115 @@ size_t string_or_comment_length(std::string_view text) {
   return std::min(end, text.size());
 }
 
-// Follows the brackets of a text, and notes each key that one object holds twice.
-class DuplicateFinder {
- public:
-  [[nodiscard]] size_t depth() const { return open_.size(); }
-
-  void open() { open_.push_back(members_.size()); }
-
-  void add_member(std::string_view key, size_t value_start) {
-    if (!open_.empty()) members_.push_back({key, value_start});
-  }
-
-  // `text` ends where the value of the latest member does.
-  void end_member(std::string_view text) {
-    if (open_.empty() || members_.size() == open_.back() || members_.back().value.data() != nullptr) return;
-    const std::string_view value = without_leading_space(text.substr(members_.back().value_start));
-    members_.back().value = value.substr(0, value.find_last_not_of(kSpace) + 1);
-  }
-
-  void close(std::vector<std::string>& duplicates) {
-    if (open_.empty()) return;
-    const auto first = members_.begin() + static_cast<std::ptrdiff_t>(open_.back());
-    std::sort(first, members_.end(), [](const Member& a, const Member& b) { return a.key < b.key; });
-    for (auto member = first; member != members_.end() && member + 1 != members_.end(); ++member) {
-      if (member->key == member[1].key && member->value != member[1].value)
-        duplicates.emplace_back(member->key);
+// Puts NaN and Infinity in quotes. It refuses a zero byte, which the parser would take for the end of the
+// text.
+std::string strict_json(std::string_view text) {
+  std::string strict;
+  for (std::string_view rest = text; !rest.empty();) {
+    if (rest[0] == '\0')
+      refuse("line ", 1 + std::ranges::count(strict, '\n'), " has a zero byte; save the JSON as UTF-8");
+    std::string_view token = rest.substr(0, string_or_comment_length(rest));
+    std::string_view quote;
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (rest[0] != word[0] || !rest.starts_with(word)) continue;
+      token = word;
+      quote = "\"";
     }
-    members_.erase(first, members_.end());
-    open_.pop_back();
+    strict.append(quote).append(token).append(quote);
+    rest.remove_prefix(token.size());
+  }
+  return strict;
+}
+
+class TreeBuilder final : public nlohmann::json::json_sax_t {
+  using Kind = JsonNode::Kind;
+
+ public:
+  JsonNode take() { return std::move(open_.front().members.front()); }
+
+  bool null() override { return add({.text = "null"}); }
+  bool boolean(bool value) override { return add({Kind::boolean, 0, value ? "true" : "false"}); }
+  bool number_integer(int64_t value) override {
+    return add_number(static_cast<double>(value), std::to_string(value));
+  }
+  bool number_unsigned(uint64_t value) override {
+    return add_number(static_cast<double>(value), std::to_string(value));
+  }
+  bool number_float(double value, const std::string& /*spelling*/) override {
+    return add_number(value, nlohmann::json(value).dump());
+  }
+  bool string(std::string& value) override { return add({Kind::string, 0, value}); }
+  bool binary(binary_t& /*value*/) override { return false; }  // JSON has no such value.
+
+  bool key(std::string& key) override {
+    key_ = key;
+    return true;
+  }
+
+  bool start_array(size_t /*size*/) override { return open(Kind::list); }
+  bool start_object(size_t /*size*/) override { return open(Kind::object); }
+  bool end_array() override { return close(); }
+  bool end_object() override {
+    std::ranges::sort(open_.back().members, {}, &JsonNode::key);
+    return close();
+  }
+
+  // The message loses its error code, and its echo of the input, which can be any bytes.
+  bool parse_error(size_t /*at*/, const std::string& /*token*/,
+                   const nlohmann::json::exception& error) override {
+    std::string_view message = error.what();
+    message.remove_prefix(message.find("] ") + 2);
+    refuse("not valid JSON: ", message.substr(0, std::min(message.find("; last read"), size_t{200})));
   }
 
  private:
-  struct Member {
-    std::string_view key;
-    size_t value_start;
-    std::string_view value{};
-  };
+  bool add_number(double value, std::string spelling) {
+    return add({Kind::number, value, std::move(spelling)});
+  }
 
-  std::vector<Member> members_;
-  std::vector<size_t> open_;  // For each open bracket, this holds the index of its first member.
+  bool add(JsonNode node) {
+    node.key = std::exchange(key_, {});
+    open_.back().members.push_back(std::move(node));
+    return true;
+  }
+
+  bool open(Kind kind) {
+    if (open_.size() > ROPEKIT_MAX_CONFIG_DEPTH)
+      refuse("the JSON is nested deeper than the limit of ", ROPEKIT_MAX_CONFIG_DEPTH, " levels");
+    open_.push_back({.kind = kind, .key = std::exchange(key_, {})});
+    return true;
+  }
+
+  bool close() {
+    JsonNode closed = std::move(open_.back());
+    open_.pop_back();
+    open_.back().members.push_back(std::move(closed));
+    return true;
+  }
+
+  std::vector<JsonNode> open_ = std::vector<JsonNode>(1);  // The first holds the root.
+  std::string key_;
 };
 
 }  // namespace
 
-ScannedText scan_json(std::string_view text) {
+JsonNode parse_json(std::string_view text) {
   check_file_kind(text);
   if (text.size() > ROPEKIT_MAX_CONFIG_BYTES) {
     refuse("the config is larger than the limit of ", ROPEKIT_MAX_CONFIG_BYTES >> 20, " MiB");
   }
-  ScannedText scanned;
-  DuplicateFinder finder;
-  std::string_view last_string;
-  size_t copied = 0;
-  for (size_t at = 0; at < text.size();) {
-    const std::string_view rest = text.substr(at);
-    const auto line = [&] { return 1 + std::ranges::count(text.substr(0, at), '\n'); };
-    const char first = rest[0];
-    size_t length = string_or_comment_length(rest);
-    if (first == '\0') refuse("line ", line(), " has a zero byte; save the JSON as UTF-8");
-    if (first == '"') last_string = rest.substr(1, std::max(length, size_t{2}) - 2);
-    if (first == ':') finder.add_member(last_string, at + 1);
-    if (first == ',' || first == '}') finder.end_member(text.substr(0, at));
-    if (first == ']' || first == '}') finder.close(scanned.duplicate_keys);
-    if (first == '[' || first == '{') finder.open();
-    if (finder.depth() > ROPEKIT_MAX_CONFIG_DEPTH) {
-      refuse("line ", line(), " is nested deeper than the limit of ", ROPEKIT_MAX_CONFIG_DEPTH, " levels");
-    }
-    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-      if (first != word[0] || !rest.starts_with(word)) continue;
-      scanned.strict_json.append(text, copied, at - copied).append(1, '"').append(word).append(1, '"');
-      length = word.size();
-      copied = at + length;
-    }
-    at += length;
-  }
-  scanned.strict_json.append(text, copied);
-  return scanned;
+  TreeBuilder builder;
+  nlohmann::json::sax_parse(strict_json(text), &builder, nlohmann::json::input_format_t::json,
+                            /*strict=*/true,
+                            /*ignore_comments=*/true);
+  return builder.take();
+}
+
+std::string shown(std::string_view text) {
+  constexpr size_t kLongest = 60;
+  const std::string quoted =
+      nlohmann::json(text.substr(0, kLongest)).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
+  return quoted.size() <= kLongest ? quoted : quoted.substr(0, kLongest) + "...\"";
 }
 
 }  // namespace ropekit::detail

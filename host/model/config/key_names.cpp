@@ -45,6 +45,18 @@ bool names_rotation(std::string_view text) {
   return lower.find("rotary") != std::string::npos;
 }
 
+bool switches_the_rotation(std::string_view key) {
+  constexpr std::string_view kWords[] = {"apply",      "attention", "attn",     "emb", "embedding",
+                                         "embeddings", "enable",    "original", "pos", "position",
+                                         "positional", "rope",      "rotary",   "use"};
+  for (std::string_view rest = key; !rest.empty();) {
+    const std::string_view word = rest.substr(0, rest.find('_'));
+    if (std::ranges::count(kWords, word) == 0) return false;
+    rest.remove_prefix(std::min(word.size() + 1, rest.size()));
+  }
+  return names_rotation(key);
+}
+
 std::string_view misspelling_of(std::string_view key) {
   constexpr std::string_view kKeys[] = {"rope_theta",
                                         "rope_scaling",

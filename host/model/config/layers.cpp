@@ -56,7 +56,7 @@ class LayerReader {
         parameters.partial_factor.mark_used();
         parameters.partial_factor = {};
       }
-      read_own_keys(model_, parameters);
+      read_own_keys(model_, layer);
     }
     return layers;
   }
@@ -87,13 +87,25 @@ class LayerReader {
 
   // Takes each parameter from `keys`, and from the config's top level where `keys` lacks it.
   [[nodiscard]] Parameters with_top_level_fallback(const Json& keys, const Json& outer_theta) const {
+    KeyMeanings meanings = dialect_.meanings;
+    meanings.axial_is_unscaled = dialect_.axial.split != AxisSplit::none;
+    // When transformers spreads flat scaling over layer types, it keeps `type` and adds a rope_type.
+    meanings.type_beats_default = !dialect_.layer_rules.empty();
+    const Json outer_partial = config_[dialect_.partial_key];
+    // A saved config object may hold the family's default at the top level, beside the value in use.
+    if (keys["rope_theta"] && outer_theta.equals(family_.theta)) outer_theta.mark_used();
+    if (keys["partial_rotary_factor"] && outer_partial.equals(dialect_.partial_factor))
+      outer_partial.mark_used();
     return {.scheme = keys,
-            .theta = keys["rope_theta"] ? keys["rope_theta"] : outer_theta,
-            .partial_factor = keys["partial_rotary_factor"] | config_[dialect_.partial_key],
+            .meanings = meanings,
+            .theta = keys["rope_theta"] ? keys["rope_theta"] | outer_theta : outer_theta,
+            .partial_factor = keys["partial_rotary_factor"] | outer_partial,
             .original_length = keys["original_max_position_embeddings"].or_default(dialect_.original_length),
             .max_length = max_length(),
             .rotary_dim = keys["rope_dim"],
-            .sections = config_[dialect_.sections_key]};
+            .sections = config_[dialect_.sections_key],
+            .axes = dialect_.axes,
+            .default_sections = dialect_.sections};
   }
 
   [[nodiscard]] Parameters whole_model() const {
@@ -103,7 +115,8 @@ class LayerReader {
     if (dialect_.has(kNullThetaIsOff) && (inner.is_null() || (!inner && theta.is_null()))) {
       refuse("rope_theta is null, so this model has no rotation");
     }
-    Parameters parameters = with_top_level_fallback(flat_, theta.or_default(family_.theta));
+    Parameters parameters = with_top_level_fallback(flat_, theta);
+    parameters.theta = parameters.theta.or_default_if_missing(family_.theta);
     if (own_theta) parameters.theta = parameters.theta.or_own_key(own_theta, family_.theta);
     parameters.original_length = config_["original_max_position_embeddings"] | parameters.original_length;
     return parameters;
@@ -111,7 +124,7 @@ class LayerReader {
 
   [[nodiscard]] bool leaves_layers_unscaled() const {
     const Json listed = config_["rope_scaling_layers"];
-    if (!listed || scheme_of(whole_model(), dialect_) == ROPEKIT_SCHEME_DEFAULT) return false;
+    if (!listed || scheme_of(whole_model()) == ROPEKIT_SCHEME_DEFAULT) return false;
     return !config_["num_hidden_layers"].equals(static_cast<double>(listed.items().size()));
   }
 
@@ -141,14 +154,18 @@ class LayerReader {
     for (const LayerRule& rule : dialect_.layer_rules) {
       const Json own = keyed_[rule.layer_type];
       const bool flat = rule.scaled && flat_;
-      const LayerRule& source = flat && dialect_.has(kFlatHidesLayerTheta) ? dialect_.layer_rules[0] : rule;
-      const Json theta = config_[source.theta_key].or_default(source.theta);
-      LayerSettings layer{std::string(rule.layer_type),
-                          with_top_level_fallback(flat ? flat_ : own, own["rope_theta"] | theta)};
+      const bool shares_theta = (flat && dialect_.has(kFlatHidesLayerTheta)) ||
+                                (config_[rule.theta_key].is_null() && dialect_.has(kNullThetaIsShared));
+      const LayerRule& source = shares_theta ? dialect_.layer_rules[0] : rule;
+      const Json theta = own["rope_theta"] ? config_[source.theta_key].or_default(source.theta)
+                                           : config_[source.theta_key].or_default_if_missing(source.theta);
+      LayerSettings layer{
+          std::string(rule.layer_type),
+          with_top_level_fallback(flat ? flat_ : own, own["rope_theta"] ? own["rope_theta"] | theta : theta)};
       if (flat && dialect_.has(kFlatScalingIsBare)) {
         layer.parameters.theta = theta;
         layer.parameters.partial_factor = config_[dialect_.partial_key];
-        const bool yarn = scheme_of(layer.parameters, dialect_) == ROPEKIT_SCHEME_YARN;
+        const bool yarn = scheme_of(layer.parameters) == ROPEKIT_SCHEME_YARN;
         if (yarn && !flat_["attention_factor"]) layer.attention_factor = 1;
       }
       if (dialect_.has(kOwnThetaKeysWin)) {

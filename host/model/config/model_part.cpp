@@ -1,6 +1,7 @@
 #include "host/model/config/model_part.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include "host/model/config/key_names.hpp"
 #include "host/refusal.hpp"
@@ -91,7 +92,8 @@ Level find_tower(Level level, std::string_view tower) {
     for (const std::string& key : {name + "_config", name + "_encoder", name + "_tower_cfg", name}) {
       const Json inner = level.config[key];
       if (!inner.is_object()) continue;
-      if (key == "vision_encoder" && is_params_file(level)) return {inner, "pixtral_params"};
+      const bool mistral = level.type == "mistral_large4" || is_params_file(level);
+      if (mistral && tower == "vision") return {inner, "pixtral_params"};
       const std::string type = type_of(inner);
       const std::string usual = tower == "vision" ? vision_tower_type(level.type) : "";
       const bool known = find_family(usual) != nullptr || !reason_to_refuse(usual).empty();
@@ -122,7 +124,7 @@ void check_declares_no_other_embedding(const Json& config) {
     if (config[key].shown() == "true")
       refuse(config[key].name(), " is true, so this model uses ALiBi and has no rotation");
   }
-  for (const char* key : {"rope", "use_rope", "rotary", "use_rotary_embeddings"}) {
+  for (const std::string& key : config.keys_where(switches_the_rotation)) {
     if (config[key].shown() == "false")
       refuse(config[key].name(), " is false, so this model has no rotation");
   }
@@ -132,31 +134,46 @@ void check_declares_no_other_embedding(const Json& config) {
   }
 }
 
-// An unknown numeric key such as rope_ratio almost surely changes the rotation. Only the model's own code
-// knows how, so the config is refused.
-void check_every_key_is_understood(const Json& config) {
-  constexpr std::string_view kUnderstood[] = {
-      "rope_theta", "rope_parameters",  "rope_scaling",           "partial_rotary_factor",
-      "rotary_dim", "qk_rope_head_dim", "no_rope_layer_interval", "no_rope_layers"};
-  const auto suspect = [](std::string_view key) {
-    const auto has = [&](const char* part) { return key.find(part) != std::string_view::npos; };
-    return has("rope_") || has("rotary_") || has("axes_dim");
-  };
-  for (const std::string& key : config.keys_where(suspect)) {
-    const bool numeric = config[key].is_number() || config[key].is_list() || config[key].is_object();
-    if (numeric && std::ranges::count(kUnderstood, key) == 0) {
-      refuse(config[key].name(), " has no known meaning for this model_type; build the Rope from options");
+// A family's default sizes stand in for keys that a file leaves out. They must not stand in for sizes that
+// another tool's layout keeps under other names, as those of MLC and MLX do.
+void check_layout(const Json& config, const Family& family) {
+  const Dialect& dialect = *family.dialect;
+  const auto check = [&](std::string_view key, std::string_view alias, int fallback,
+                         std::initializer_list<std::string_view> other_keys) {
+    if (fallback == 0 || config[key] || config[alias]) return;
+    for (const std::string_view other_key : other_keys) {
+      // The weights beside a file with n_heads are in Meta's order, so even the default size is no match.
+      const Json other = config[other_key];
+      if (!other || (other.equals(fallback) && other_key != "n_heads")) continue;
+      refuse(other.name(), " is ", other.shown(), " and ", key,
+             " is missing, so this file is in another tool's layout, whose weights may be in another order; "
+             "give the model's own config.json or params.json");
     }
-  }
+  };
+  check(dialect.hidden_size_key, dialect.hidden_size_alias, family.hidden_size,
+        {"model_config", "dim", "d_model", "model_dim", "n_embd", "n_embed"});
+  check("num_attention_heads", dialect.heads_alias, family.heads, {"n_heads", "n_head", "num_heads"});
 }
 
-// The two channels of a pair follow different axes. They still turn together for text, where the axes agree.
-bool rotates_text_alone(const Level& level) { return level.type == "hunyuan_vl_text"; }
+// In an image, Hunyuan VL turns the two channels of a pair by different axes. For text the axes agree, and a
+// Rope of one axis, which takes no other positions, is right.
+void check_asks_for_text_alone(const Json& config, bool pairing_given) {
+  const Json keys = config["rope_scaling"] | config["rope_parameters"];
+  const Json sections = keys["mrope_section"] | keys["xdrope_section"];
+  if (pairing_given && !sections) return;
+  refuse(
+      "in an image, Hunyuan VL turns the two channels of a pair by different angles, which is not a "
+      "rotation; for text alone, give the split_half pairing",
+      sections ? " and ignore '" + sections.name() + "'" : "");
+}
 
 const Family& family_of(const Level& level, bool pairing_given, std::string_view advice) {
   if (const Family* family = find_family(level.type)) return *family;
   if (is_params_file(level)) return params_family();
-  if (pairing_given && rotates_text_alone(level)) return literal_family();
+  if (level.type == "hunyuan_vl_text") {
+    check_asks_for_text_alone(level.config, pairing_given);
+    return literal_family();
+  }
   const Json name = level.config["model_type"] | level.config["_class_name"];
   const std::string subject = name.name() + " is " + (name ? name.shown() : shown(level.type));
   if (!adds_a_rotation(level.config)) {
@@ -166,7 +183,9 @@ const Family& family_of(const Level& level, bool pairing_given, std::string_view
   }
   check_declares_no_other_embedding(level.config);
   if (pairing_given) return literal_family();
-  if (level.type.empty()) refuse(name.name(), " is missing; add it, or give the pairing");
+  if (level.type.empty())
+    refuse(name.name(),
+           " is missing; give the model's own config.json, or the pairing that these weights have");
   refuse(subject, ", which is no family known to use RoPE; if the model does rotate, give its pairing");
 }
 
@@ -174,7 +193,9 @@ void check_rotates(const Json& config, const RotationSwitch& condition) {
   if (condition.key.empty()) return;
   const Json value = config[condition.key];
   value.mark_used();
-  if (value ? value.shown() != condition.value : !condition.on_if_absent) {
+  const bool on_if_null = condition.on_if_absent && condition.value == "false";
+  const bool on_without_value = value.is_null() ? on_if_null : condition.on_if_absent;
+  if (value ? value.shown() != condition.value : !on_without_value) {
     refuse(value.name(), " is ", value.shown(), ", and this model has a rotation only if it is ",
            condition.value);
   }
@@ -183,8 +204,7 @@ void check_rotates(const Json& config, const RotationSwitch& condition) {
 ropekit_pairing pairing_of(const Json& config, const Family& family) {
   const auto& [key, values] = family.dialect->other_pairing_if;
   const Json value = config[key];
-  if (!value) return family.pairing;
-  if (!values[0].starts_with('"') && !value.is_boolean()) value.must_be("true or false");
+  if (!values[0].starts_with('"')) std::ignore = value.boolean_or(values[0] == "false");
   value.mark_used();
   if (std::ranges::count(values, value.shown()) == 0) return family.pairing;
   return family.pairing == ROPEKIT_INTERLEAVED ? ROPEKIT_SPLIT_HALF : ROPEKIT_INTERLEAVED;
@@ -206,12 +226,10 @@ ModelPart find_model_part(const Json& root, ropekit_pairing pairing, std::string
   const Family& family =
       family_of(level, pairing != 0, has_towers ? "; to read one of its towers, give the tower" : "");
   const Dialect& dialect = *family.dialect;
-  if (dialect.has(kKeysMustBeKnown)) check_every_key_is_understood(level.config);
+  check_layout(level.config, family);
   check_rotates(level.config, dialect.rotates_if);
   const ropekit_pairing own_pairing = pairing_of(level.config, family);
-  return {level.config, family,
-          dialect,      pairing != 0 ? pairing : own_pairing,
-          wrappers,     rotates_text_alone(level)};
+  return {level.config, family, dialect, pairing != 0 ? pairing : own_pairing, pairing != 0, wrappers};
 }
 
 }  // namespace ropekit::detail

@@ -15,10 +15,9 @@ struct ModelPart {
   const Family& family;
   const Dialect& dialect;
   ropekit_pairing pairing;
+  bool pairing_is_given;  // The caller's pairing has replaced whatever the file says of it.
   // These levels wrap the language model. Rope settings in them are likely meant for it, but have no effect.
   std::vector<Json> wrappers;
-  // The Rope is this model's rotation only for tokens whose position is the same on every axis.
-  bool holds_for_text_alone;
 };
 
 // An empty `tower` asks for the language model, or for the only model. This refuses a model that does not

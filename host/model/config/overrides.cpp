@@ -7,9 +7,6 @@
 namespace ropekit::detail {
 namespace {
 
-// A message about the caller's scaling must not read as one about the config's.
-constexpr const char* kInNewScaling = "in the new scaling, ";
-
 // Returns what the config says that the new scaling may leave out.
 Parameters inherited(const Parameters& own, const Json& scaling, ropekit_scheme scheme) {
   Parameters defaults{.original_length = own.original_length, .max_length = own.max_length};
@@ -32,7 +29,6 @@ ropekit_rope_options unscaled_options(const ropekit_rope& rope, int64_t seq_len)
   options.pairing = rope.spec.interleaved ? ROPEKIT_INTERLEAVED : ROPEKIT_SPLIT_HALF;
   options.pair_axis = rope.pair_axis.data();
   options.pair_axis_count = rope.pair_axis.size();
-  options.theta = rope.theta;
   options.seq_len = seq_len;
   return options;
 }
@@ -60,7 +56,7 @@ ropekit_rope rescaled(const ropekit_rope& own, const Parameters& parameters, con
                       const Json& scaling, int64_t seq_len) {
   if (dialect.axial.split != AxisSplit::none) refuse("this model's rotation is axial, and takes no scaling");
   try {
-    const ropekit_scheme scheme = scheme_of({.scheme = scaling}, *literal_family().dialect);
+    const ropekit_scheme scheme = scheme_of({.scheme = scaling});
     Parameters defaults = inherited(parameters, scaling, scheme);
     if (own.scheme == ROPEKIT_SCHEME_PROPORTIONAL) {
       if (scheme != own.scheme) {
@@ -69,11 +65,13 @@ ropekit_rope rescaled(const ropekit_rope& own, const Parameters& parameters, con
       }
       defaults.partial_factor = parameters.partial_factor.or_default(dialect.partial_factor);
     }
-    ropekit_rope rope = rope_from_parameters(unscaled_options(own, seq_len), scaling, defaults);
-    for (std::string& warning : rope.warnings) warning.insert(0, kInNewScaling);
+    ropekit_rope_options options = unscaled_options(own, seq_len);
+    if (!scaling["rope_theta"]) options.theta = own.theta;
+    const ropekit_rope rope = rope_from_parameters(options, scaling, defaults);
     return dialect.has(kReversed) ? reversed(rope) : rope;
   } catch (const Error& refusal) {
-    refuse(kInNewScaling, refusal.what());
+    // A message about the caller's scaling must not read as one about the config's.
+    refuse("in the new scaling, ", refusal.what());
   }
 }
 

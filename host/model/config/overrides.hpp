@@ -1,6 +1,7 @@
 // Puts a caller's theta or scaling in place of a config's.
 #pragma once
 
+#include "host/model/config/families.hpp"
 #include "host/model/config/parameters.hpp"
 #include "ropekit/c/config.h"
 

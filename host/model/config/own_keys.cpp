@@ -81,10 +81,11 @@ void read_nomic(const Json& config, bool scaled, Parameters& parameters) {
 }
 
 void read_params(const Json& config, Parameters& parameters) {
-  if (config["use_scaled_rope"].boolean_or(false)) {
+  if (config["use_scaled_rope"].boolean_or(false)) parameters.unstated_scaling = config["use_scaled_rope"];
+  if (config["inter_dim"] && config["qk_rope_head_dim"]) {
     refuse(
-        "use_scaled_rope is true, but its factor is in Meta's code and not in this file, and differs between "
-        "models; use the model's config.json, with the interleaved pairing for these weights");
+        "inter_dim marks a file of DeepSeek's own code, which keeps its YaRN in that code; give the model's "
+        "config.json");
   }
   if (config["lerope"] && config["lerope"].shown() != "false") {
     refuse("lerope is set, so this model's frequencies are in its weights; give them as inv_freq");
@@ -124,12 +125,26 @@ void read_qwen(const Json& config, Parameters& parameters) {
   parameters.length_doubles = true;
 }
 
+// Yuan 2 M32 has wider heads, and still rotates only hidden size over heads of their channels.
+void read_yuan(const Json& config, LayerSettings& layer) {
+  const Json projection = config["attention_projection_size"];
+  if (!projection) return;
+  const int64_t heads = config["num_attention_heads"].integer(1, 1 << 30);
+  const auto share = [&](const Json& size) {
+    const int64_t width = size.integer(heads, 1 << 30) / heads;
+    return constant(static_cast<double>(width));
+  };
+  layer.head_dim = share(projection);
+  layer.parameters.rotary_dim = share(config["hidden_size"]);
+}
+
 }  // namespace
 
-void read_own_keys(const ModelPart& model, Parameters& parameters) {
+void read_own_keys(const ModelPart& model, LayerSettings& layer) {
   if (model.dialect.own_keys == OwnKeys::none) return;
   const Json& config = model.config;
-  const bool scaled = scheme_of(parameters, model.dialect) != ROPEKIT_SCHEME_DEFAULT;
+  Parameters& parameters = layer.parameters;
+  const bool scaled = scheme_of(parameters) != ROPEKIT_SCHEME_DEFAULT;
   switch (model.dialect.own_keys) {
     case OwnKeys::none: break;
     case OwnKeys::baichuan: check_baichuan_rotates(config); break;
@@ -140,6 +155,7 @@ void read_own_keys(const ModelPart& model, Parameters& parameters) {
     case OwnKeys::params: read_params(config, parameters); break;
     case OwnKeys::phi3_small: read_phi3_small(config, scaled, parameters); break;
     case OwnKeys::qwen: read_qwen(config, parameters); break;
+    case OwnKeys::yuan: read_yuan(config, layer); break;
   }
   if (scaled && parameters.own_scaling) {
     refuse(parameters.scheme.name(),

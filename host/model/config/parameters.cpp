@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "host/model/config/warnings.hpp"
+#include "host/model/config/unread_keys.hpp"
 #include "host/refusal.hpp"
 #include "ropekit/detail/spec.hpp"
 
@@ -27,12 +27,10 @@ std::vector<double> divisors(const Json& list) {
   return values;
 }
 
-Json type_key(const Json& keys, const Dialect& dialect) {
-  // When transformers spreads flat scaling over layer types, it keeps `type` and adds a rope_type of
-  // "default".
-  const bool spread =
-      !dialect.layer_rules.empty() && keys["type"] && keys["rope_type"].shown() == R"("default")";
-  return spread ? keys["type"] : keys["rope_type"] | keys["type"];
+Json type_key(const Parameters& parameters) {
+  const Json& keys = parameters.scheme;
+  const bool beaten = parameters.meanings.type_beats_default && keys["rope_type"].shown() == R"("default")";
+  return beaten && keys["type"] ? keys["type"] : keys["rope_type"] | keys["type"];
 }
 
 bool is_deepseek_yarn(std::string_view name) {
@@ -42,17 +40,17 @@ bool is_deepseek_yarn(std::string_view name) {
 // Reads a scheme's keys into a ropekit_scaling, and owns the lists that it points into.
 class SchemeReader {
  public:
-  SchemeReader(const Parameters& parameters, const Dialect& dialect, int64_t seq_len)
+  SchemeReader(const Parameters& parameters, int64_t seq_len)
       : parameters_(parameters), keys_(parameters.scheme) {
     if (parameters.own_scaling) {
       scaling_ = *parameters.own_scaling;
       return;
     }
-    scaling_.scheme = scheme_of(parameters, dialect);
-    const Json type = type_key(keys_, dialect);
+    scaling_.scheme = scheme_of(parameters);
+    const Json type = type_key(parameters);
     const std::string name = type ? type.string() : "";
     if (scaling_.scheme == ROPEKIT_SCHEME_YARN || scaling_.scheme == ROPEKIT_SCHEME_LONGROPE ||
-        dialect.has(kScalesAnyScheme)) {
+        parameters.meanings.always_attention_factor) {
       attention_factor_ = positive_or_unset(keys_["attention_factor"]);
     }
     switch (scaling_.scheme) {
@@ -65,7 +63,8 @@ class SchemeReader {
       case ROPEKIT_SCHEME_PROPORTIONAL: read_proportional(); break;
       default: return;
     }
-    if (dialect.has(kReadsMscales) && (keys_["short_mscale"] || keys_["long_mscale"])) read_mscales(seq_len);
+    if (parameters.meanings.mscale_by_length && (keys_["short_mscale"] || keys_["long_mscale"]))
+      read_mscales(seq_len);
   }
   SchemeReader(const SchemeReader&) = delete;
   SchemeReader& operator=(const SchemeReader&) = delete;
@@ -156,18 +155,19 @@ class SchemeReader {
 };
 
 // Returns the axis of each pair, or nothing for a model with one axis.
-std::vector<int32_t> read_axes(const Parameters& parameters, const Dialect& dialect, int pairs) {
-  if (dialect.axes == AxisLayout::alternating) return lay_out_axes(dialect.axes, {}, pairs);
+std::vector<int32_t> read_axes(const Parameters& parameters, int pairs) {
+  if (parameters.axes == AxisLayout::alternating) return lay_out_axes(parameters.axes, {}, pairs);
   const Json& keys = parameters.scheme;
   const Json given = parameters.sections | keys["mrope_section"];
-  if (!given && dialect.axes == AxisLayout::none) return {};
-  if (!given) return lay_out_axes(dialect.axes, dialect.sections, pairs);
+  if (!given && parameters.default_sections[0] == 0) return {};
+  if (!given) return lay_out_axes(parameters.axes, parameters.default_sections, pairs);
 
   std::vector<int32_t> sections;
   for (const Json& item : given.items()) sections.push_back(static_cast<int32_t>(item.integer(0, kMaxPairs)));
-  if (dialect.axes != AxisLayout::none) {
-    if (sections.size() != dialect.sections.size()) given.must_be("a list of 3, for time, height and width");
-    return lay_out_axes(dialect.axes, sections, pairs);
+  if (parameters.axes != AxisLayout::none) {
+    if (sections.size() != parameters.default_sections.size())
+      given.must_be("a list of 3, for time, height and width");
+    return lay_out_axes(parameters.axes, sections, pairs);
   }
   const bool interleaved = keys["mrope_interleaved"].boolean_or(false);
   return lay_out_axes(interleaved ? AxisLayout::interleaved : AxisLayout::blocks, sections, pairs);
@@ -204,23 +204,24 @@ ropekit_rope make_scaled_rope(ropekit_rope_options options, const SchemeReader& 
 
 }  // namespace
 
-ropekit_scheme scheme_of(const Parameters& parameters, const Dialect& dialect) {
+ropekit_scheme scheme_of(const Parameters& parameters) {
   const Json& keys = parameters.scheme;
-  const Json type = type_key(keys, dialect);
+  const Json type = type_key(parameters);
   if (!type && (keys["factor"] || keys["alpha"] || keys["long_factor"])) {
     type.must_be("given, to say which scheme the factor belongs to");
   }
   const std::string name = type ? type.string() : "default";
-  if (name == "axial" && dialect.axial.split != AxisSplit::none) return ROPEKIT_SCHEME_DEFAULT;
+  if (name == "axial" && parameters.meanings.axial_is_unscaled) return ROPEKIT_SCHEME_DEFAULT;
   if (is_deepseek_yarn(name)) return ROPEKIT_SCHEME_YARN;
   if (name == "ntk") return ROPEKIT_SCHEME_NTK_ALPHA;
   if (name == "mrope") {
     const Json sections = keys["mrope_section"];
-    if (!sections && dialect.axes == AxisLayout::none) sections.must_be("given, since the type is mrope");
+    if (!sections && parameters.default_sections[0] == 0) sections.must_be("given, since the type is mrope");
     return ROPEKIT_SCHEME_DEFAULT;
   }
-  if (name == "su" || (name == "yarn" && dialect.has(kYarnIsLongRope))) return ROPEKIT_SCHEME_LONGROPE;
-  if (name == "dynamic" && dialect.has(kReadsAlpha) && number_or_unset(keys["alpha"]) != 0) {
+  if (name == "su" || (name == "yarn" && parameters.meanings.yarn_is_longrope))
+    return ROPEKIT_SCHEME_LONGROPE;
+  if (name == "dynamic" && parameters.meanings.alpha_fixes_ntk && number_or_unset(keys["alpha"]) != 0) {
     return ROPEKIT_SCHEME_NTK_ALPHA;
   }
   std::string known = "one of";
@@ -238,9 +239,8 @@ int partial_width(const Json& partial_factor, int head_dim) {
   return width;
 }
 
-ropekit_rope rope_with_parameters(ropekit_rope_options options, const Parameters& parameters,
-                                  const Dialect& dialect) {
-  const SchemeReader scheme(parameters, dialect, options.seq_len);
+ropekit_rope rope_with_parameters(ropekit_rope_options options, const Parameters& parameters) {
+  const SchemeReader scheme(parameters, options.seq_len);
   options.scaling = &scheme.scaling();
   if (const double factor = scheme.attention_factor(); factor != 0) {
     if (options.attention_factor != 0 && options.attention_factor != factor) {
@@ -249,7 +249,7 @@ ropekit_rope rope_with_parameters(ropekit_rope_options options, const Parameters
     options.attention_factor = factor;
   }
 
-  const std::vector<int32_t> axes = read_axes(parameters, dialect, checked_rotary_dim(options) / 2);
+  const std::vector<int32_t> axes = read_axes(parameters, checked_rotary_dim(options) / 2);
   if (options.pair_axis_count == 0) {
     options.pair_axis = axes.data();
     options.pair_axis_count = axes.size();
@@ -268,15 +268,20 @@ ropekit_rope rope_from_parameters(ropekit_rope_options options, const Json& json
     if (json[key].is_object())
       refuse("the parameters are keyed by layer type; pass one, such as ", shown(key));
   }
-  const Dialect& dialect = *literal_family().dialect;
-  const Parameters parameters{json, json["rope_theta"],
-                              json["partial_rotary_factor"] | defaults.partial_factor,
-                              json["original_max_position_embeddings"] | defaults.original_length,
-                              json["max_position_embeddings"] | defaults.max_length};
-  if (parameters.theta) options.theta = parameters.theta.positive();
+  const Parameters parameters{
+      .scheme = json,
+      .theta = json["rope_theta"].or_default(options.theta),
+      .partial_factor = json["partial_rotary_factor"] | defaults.partial_factor,
+      .original_length = json["original_max_position_embeddings"] | defaults.original_length,
+      .max_length = json["max_position_embeddings"] | defaults.max_length};
+  if (json["rope_theta"]) {
+    const double theta = parameters.theta.positive();
+    if (options.theta != 0 && options.theta != theta)
+      refuse("theta is ", options.theta, ", but the scaling's rope_theta is ", theta, "; give only one");
+    options.theta = theta;
+  }
   const Json rope_dim = json["rope_dim"];
-  if (rope_dim ||
-      (parameters.partial_factor && scheme_of(parameters, dialect) != ROPEKIT_SCHEME_PROPORTIONAL)) {
+  if (rope_dim || (parameters.partial_factor && scheme_of(parameters) != ROPEKIT_SCHEME_PROPORTIONAL)) {
     const int width = rope_dim ? static_cast<int>(rope_dim.integer(2, ROPEKIT_MAX_ROTARY_DIM))
                                : partial_width(parameters.partial_factor, options.head_dim);
     if (options.rotary_dim != 0 && options.rotary_dim != width) {
@@ -285,8 +290,8 @@ ropekit_rope rope_from_parameters(ropekit_rope_options options, const Json& json
     }
     options.rotary_dim = width;
   }
-  BuiltRope built{parameters, rope_with_parameters(options, parameters, dialect)};
-  built.rope.warnings = parameter_warnings(built);
+  const BuiltRope built{parameters, rope_with_parameters(options, parameters)};
+  refuse_unread_parameters(built);
   return built.rope;
 }
 

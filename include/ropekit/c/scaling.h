@@ -32,7 +32,7 @@ typedef struct ropekit_scaling {
   /* YaRN. */
   double beta_fast; /* unset: 32 */
   double beta_slow; /* unset: 1 */
-  double mscale;    /* these two count only when both are set */
+  double mscale;    /* set both of these or neither; an mscale of 1 may stand alone */
   double mscale_all_dim;
 
   /* Llama 3. */

@@ -50,6 +50,7 @@ struct ConfigOptions {
   std::string tower{};
   double theta = 0;
   std::string scaling{};
+  std::string ignore{};
 };
 
 // A range of sequence lengths that includes both of its ends.
@@ -97,6 +98,7 @@ inline ropekit_config_options raw_options(const ConfigOptions& options) {
   raw.tower = options.tower.empty() ? nullptr : c_string(options.tower, "tower");
   raw.theta = options.theta;
   raw.scaling = options.scaling.empty() ? nullptr : c_string(options.scaling, "scaling");
+  raw.ignore = options.ignore.empty() ? nullptr : c_string(options.ignore, "ignore");
   return raw;
 }
 
@@ -124,15 +126,11 @@ std::string fetch_bytes(Function function, const Subject* subject) {
   return bytes;
 }
 
-// Splits texts that are each followed by a zero byte.
-inline std::vector<std::string> unpacked(const std::string& packed) {
-  std::vector<std::string> texts;
-  for (size_t at = 0; at < packed.size(); at += texts.back().size() + 1) texts.emplace_back(&packed[at]);
-  return texts;
-}
-
 inline std::vector<std::string> layer_types(const ropekit_config_options& options) {
-  return unpacked(fetch_bytes(ropekit_config_layer_types, &options));
+  const std::string packed = fetch_bytes(ropekit_config_layer_types, &options);
+  std::vector<std::string> names;
+  for (size_t at = 0; at < packed.size(); at += names.back().size() + 1) names.emplace_back(&packed[at]);
+  return names;
 }
 
 }  // namespace ROPEKIT_RELEASE
@@ -140,7 +138,7 @@ inline std::vector<std::string> layer_types(const ropekit_config_options& option
 
 inline namespace ROPEKIT_RELEASE {
 
-// Returns the layer types that have rope settings of their own, sorted. It is empty if all layers are alike.
+// Returns the layer types that have rope settings of their own, sorted. It is empty if one set serves all.
 inline std::vector<std::string> config_layer_types(const std::string& path,
                                                    const ConfigOptions& options = {}) {
   return detail::layer_types(detail::config_at(path, options));
@@ -198,11 +196,6 @@ class Rope {
 
   // Returns bytes that later releases can read. Two Ropes give the same bytes exactly when they are equal.
   [[nodiscard]] std::string serialize() const { return detail::fetch_bytes(ropekit_rope_serialize, get()); }
-
-  // Returns what the config that this Rope was read from says about the rotation, but had no effect.
-  [[nodiscard]] std::vector<std::string> warnings() const {
-    return detail::unpacked(detail::fetch_bytes(ropekit_rope_warnings, get()));
-  }
 
   // Returns the theta that this Rope was built from, before any scaling, or 0 if frequencies or bytes were.
   [[nodiscard]] double theta() const {

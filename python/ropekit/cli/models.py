@@ -3,19 +3,16 @@
 import argparse
 import itertools
 import json
-import sys
-import warnings
 import zlib
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any
 
-from ropekit import ConfigWarning, Rope, layer_types
+from ropekit import Rope, layer_types
 from ropekit._model import PAIRINGS, read_once
-from ropekit.cli.output import printable
 
 _OPTIONS_WITHOUT_CONFIG = ("head_dim", "rotary_dim", "rotary_offset", "scaling")
-_OPTIONS_OF_A_CONFIG = ("layer_type", "tower", "with_theta", "with_scaling")
+_OPTIONS_OF_A_CONFIG = ("layer_type", "tower", "ignore", "with_theta", "with_scaling")
 
 
 def whole_number(text: str) -> int:
@@ -42,7 +39,10 @@ def json_object(text: str) -> Any:
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("configs", nargs="*", metavar="CONFIG", help="a config file, its folder, or a hub id")
     parser.add_argument("--tower", help="of a config, such as vision (default: the language model)")
-    parser.add_argument("--layer-type", help="of a config whose layers differ (default: each of them)")
+    parser.add_argument("--layer-type", help="or a layer's index, where layers differ (default: each type)")
+    parser.add_argument(
+        "--ignore", action="append", metavar="KEY", help="read a config without this key; it may be repeated"
+    )
     parser.add_argument(
         "--seq-len", type=whole_number, help="for dynamic NTK and LongRoPE (default: the length shown)"
     )
@@ -75,16 +75,13 @@ def load(args: argparse.Namespace, length: int | None = None) -> dict[str, Rope]
     """
     # A length out of range is left for the command to refuse, in the words of its own option.
     default = None if length is None else min(max(length, 1), 2**62)
-    with warnings.catch_warnings(record=True, action="always", category=ConfigWarning) as caught:
-        ropes = _load(args, default if args.seq_len is None else args.seq_len)
-    messages = [str(warning.message) for warning in caught]
-    messages += [
-        f"{label} has this rotation up to a length of {rope.valid_lengths[1]:,}, but {length:,} is shown"
-        for label, rope in ropes.items()
-        if default is not None and default > rope.valid_lengths[1]
-    ]
-    for message in dict.fromkeys(messages):
-        print(f"ropekit {args.command}: warning: {printable(message)}", file=sys.stderr)
+    ropes = _load(args, default if args.seq_len is None else args.seq_len)
+    for label, rope in ropes.items():
+        if default is not None and default > rope.valid_lengths[1]:
+            raise ValueError(
+                f"{label} has this rotation up to a length of {rope.valid_lengths[1]:,}, "
+                f"but {length:,} is shown; raise --seq-len or leave it out"
+            )
     return ropes
 
 
@@ -125,7 +122,7 @@ def _label(config: str) -> str:
 def _from_config(config: str, label: str, args: argparse.Namespace, seq_len: int | None) -> dict[str, Rope]:
     try:
         source = read_once(config)
-        options = {"pairing": args.pairing, "tower": args.tower}
+        options = {"pairing": args.pairing, "tower": args.tower, "ignore": args.ignore or ()}
         kinds = [args.layer_type] if args.layer_type is not None else layer_types(source, **options)
         return {
             (f"{label} ({kind})" if kind else label) + suffix: Rope.from_config(
@@ -164,9 +161,8 @@ def _scaling_label(scaling: dict[str, Any]) -> str:
 
 
 def _from_thetas(thetas: list[float] | None, options: dict[str, Any]) -> dict[str, Rope]:
-    theta_in_scaling = options.get("scaling", {}).get("rope_theta")
-    if thetas and theta_in_scaling is not None:
+    if thetas and options.get("scaling", {}).get("rope_theta") is not None:
         raise ValueError("--theta is given, and so is a rope_theta in --scaling")
     options = {"head_dim": 128} | options
-    ropes = {theta: Rope(theta=theta, **options) for theta in thetas or [1e4]}
-    return {f"theta {theta_in_scaling or theta:,.15g}": rope for theta, rope in ropes.items()}
+    ropes = [Rope(theta=theta, **options) for theta in thetas] if thetas else [Rope(**options)]
+    return {f"theta {rope.theta:,.15g}": rope for rope in ropes}

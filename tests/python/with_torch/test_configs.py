@@ -10,9 +10,8 @@ import transformers
 
 import ropekit
 from ropekit import Rope
+from ropekit._transformers.configs import rope_in_effect
 from scripts import compare_configs
-
-pytestmark = pytest.mark.filterwarnings("error::ropekit.ConfigWarning")
 
 
 def modeling(name):
@@ -91,6 +90,20 @@ def test_a_config_object_gives_what_its_file_gives(file):
         assert Rope.from_config(config, kind, 9999) == Rope.from_config(file, kind, 9999)
 
 
+def test_a_running_model_has_the_rotation_that_its_code_reads():
+    config = transformers.LlamaConfig(rope_thetha=5, rope_parameters={"rope_theta": 500.0, "scale": 2})
+    assert rope_in_effect(config, None, None) == Rope(128, pairing="split_half", theta=500)
+    with pytest.raises(ValueError, match="head_dim"):
+        rope_in_effect({"model_type": "llama", "head_dim": 7}, None, None)
+
+
+def test_frequencies_that_should_learn_are_refused():
+    weight = torch.nn.Parameter(torch.tensor([1.0, 0.5]))
+    with pytest.raises(ValueError, match=r"inv_freq\.detach\(\)"):
+        Rope(4, pairing="split_half", inv_freq=weight)
+    assert Rope(4, pairing="split_half", inv_freq=weight.detach()).inv_freq.tolist() == [1, 0.5]
+
+
 class TestRotaryModulesThatTakeNoPositions:
     @pytest.mark.parametrize("name", ["dinov3_vit", "eomt_dinov3", "sapiens2"])
     def test_dinov3_takes_coordinates_from_minus_one_to_one(self, name):
@@ -155,6 +168,11 @@ class TestDiffusers:
         assert_angles(
             rope, grid(2, 3, 4), *embeddings.get_3d_rotary_pos_embed(64, ((0, 0), (3, 4)), (3, 4), 2)
         )
+
+    def test_hunyuan_dit_gives_the_first_half_to_the_column(self):
+        embeddings = pytest.importorskip("diffusers.models.embeddings")
+        table = embeddings.get_2d_rotary_pos_embed(88, ((0, 0), (3, 5)), (3, 5), output_type="pt")
+        assert_angles(Rope.from_config({"_class_name": "HunyuanDiT2DModel"}), grid(3, 5), *table)
 
     def test_cogview4_splits_halves(self):
         rope, code = self.build("CogView4Transformer2DModel")

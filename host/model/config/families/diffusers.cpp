@@ -30,6 +30,7 @@ constexpr Dialect kKandinsky6 = listed("axes_dims", {32, 48, 48});
 constexpr Dialect kPrx = listed("axes_dim", {32, 32}, "theta");
 constexpr Dialect kJoyImage = listed("rope_dim_list", {16, 56, 56}, "theta");
 constexpr Dialect kImage = diffusion({AxisSplit::halves});
+constexpr Dialect kHunyuanDit = diffusion({AxisSplit::halves, AxisVariant::swapped});
 // CogView4's key gives the size of its table, not the channels of its axes.
 constexpr Dialect kCogView = diffusion({AxisSplit::halves, AxisVariant::plain, "rope_axes_dim"});
 constexpr Dialect kWan = diffusion({AxisSplit::rest_to_time});
@@ -93,7 +94,7 @@ constexpr Family kDiffusersFamilies[] = {
     {"GlmImageTransformer2DModel", kSplitHalf, 1e4, 0, 0, 40, 0, &kImage},
     {"HeliosTransformer3DModel", kInterleaved, 1e4, 0, 0, 128, 0, &kHelios},
     {"HiDreamImageTransformer2DModel", kInterleaved, 1e4, 0, 0, 128, 0, &kHiDream},
-    {"HunyuanDiT2DModel", kInterleaved, 1e4, 0, 0, 88, 0, &kImage},
+    {"HunyuanDiT2DModel", kInterleaved, 1e4, 0, 0, 88, 0, &kHunyuanDit},
     {"HunyuanImageTransformer2DModel", kInterleaved, 256, 0, 0, 128, 0, &kHunyuanImage},
     {"HunyuanVideo15Transformer3DModel", kInterleaved, 256, 0, 0, 128, 0, &kHunyuanVideo},
     {"HunyuanVideoFramepackTransformer3DModel", kInterleaved, 256, 0, 0, 128, 0, &kHunyuanVideo},

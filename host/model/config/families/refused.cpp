@@ -30,7 +30,6 @@ constexpr Refusal kRefusals[] = {
     {"bloom", kAlibi},
     {"chatglm_2d", kHalvesByAxis},
     {"gemma4_vision", kHalvesByAxis},
-    {"hunyuan_vl_text", kNoRotation},
     {"lightglue", kLearned},
     {"mistral_large4_text", kLearned},
     {"mpt", kAlibi},

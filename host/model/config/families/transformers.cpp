@@ -1,5 +1,5 @@
-// The families of transformers 5.27 that have one run of frequencies, and two later types that share their
-// dialects. scripts/compare_configs.py checks the rows, and prints those that a newer version needs.
+// The families of transformers 5.27 that have one run of frequencies, and DeepSeek V4.1, which shares a
+// dialect. scripts/compare_configs.py checks the rows, and prints those that a newer version needs.
 #include "host/model/config/families/table.hpp"
 
 namespace ropekit::detail {
@@ -42,10 +42,11 @@ constexpr Dialect kMoonshineStreaming{.partial = Partial::padded,
                                       .parameters = R"({"rope_theta": 1e4, "partial_rotary_factor": 0.8})"};
 
 // Scaling.
-constexpr Dialect kPhi3{.quirks = kYarnIsLongRope, .partial = Partial::padded, .original_length = 4096};
-constexpr Dialect kPhiMoe{.quirks = kReadsMscales};
+constexpr Dialect kPhi3{
+    .meanings = {.yarn_is_longrope = true}, .partial = Partial::padded, .original_length = 4096};
+constexpr Dialect kPhiMoe{.meanings = {.mscale_by_length = true}};
 constexpr Dialect kMolmo2{.quirks = kScalesListedLayers};
-constexpr Dialect kHunyuan{.quirks = kReadsAlpha};
+constexpr Dialect kHunyuan{.meanings = {.alpha_fixes_ntk = true}};
 constexpr Dialect kApertus{.parameters = R"({"rope_type": "llama3", "rope_theta": 12e6, "factor": 8,
     "original_max_position_embeddings": 8192, "low_freq_factor": 1, "high_freq_factor": 4})"};
 constexpr Dialect kCwm{.parameters = R"({"rope_type": "llama3", "rope_theta": 1e6, "factor": 16,
@@ -79,6 +80,7 @@ constexpr Dialect kBailingHybrid{.quirks = kIgnoresPartial,
                                  .head = Head::latent,
                                  .unrotated_dim = 128,
                                  .rotary_dim = 64,
+                                 .axes = AxisLayout::time_listed_first,
                                  .max_length_alias = "model_max_length",
                                  .rotates_if = {"use_mla_nope", "false", true}};
 constexpr Dialect kGlm5 = latent(192, 64);
@@ -114,8 +116,17 @@ constexpr LayerRule kModernBertRules[] = {{"full_attention", "global_rope_theta"
                                           {"sliding_attention", "local_rope_theta", 1e4, true}};
 constexpr LayerRule kOlmo3Rules[] = {{"full_attention", "rope_theta", 5e5, true},
                                      {"sliding_attention", "", 5e5, false}};
-constexpr LayerRule kDeepSeekV4Rules[] = {{"compress", "compress_rope_theta", 1.6e5, true},
-                                          {"main", "rope_theta", 1e4, false}};
+constexpr LayerRule kDeepSeekV4Rules[] = {
+    {.layer_type = "compress",
+     .theta_key = "compress_rope_theta",
+     .theta = 1.6e5,
+     .scaled = true,
+     .serves = {"compressed_sparse_attention", "heavily_compressed_attention"}},
+    {.layer_type = "main",
+     .theta_key = "rope_theta",
+     .theta = 1e4,
+     .scaled = false,
+     .serves = {"sliding_attention"}}};
 constexpr LayerRule kMimoRules[] = {{"full_attention", "rope_theta", 5e6, true},
                                     {"sliding_attention", "swa_rope_theta", 1e4, false}};
 constexpr LayerRule kErgoRules[] = {{"sliding_attention", "rope_theta", 1e6, true}};
@@ -139,7 +150,7 @@ constexpr Dialect kDots3{.quirks = kIgnoresPartial | kFlatHidesLayerTheta,
                          .rotary_dim = 64,
                          .layer_rules = kDots3Rules};
 constexpr Dialect kGemma3{.layer_rules = kGemma3Rules};
-constexpr Dialect kModernBert{.layer_rules = kModernBertRules};
+constexpr Dialect kModernBert{.quirks = kNullThetaIsShared, .layer_rules = kModernBertRules};
 constexpr Dialect kOlmo3{.layer_rules = kOlmo3Rules};
 constexpr Dialect kDeepSeekV4{.quirks = kFlatScalingIsBare,
                               .partial = Partial::padded,
@@ -181,6 +192,13 @@ constexpr Dialect kLiquidEncoder = keyed(Partial::ignored, R"({"full_attention":
 constexpr Dialect kUltraBert{.quirks = kKeyedByLayer | kListedByLayer, .parameters = R"({
     "full_attention": {"rope_theta": 2.56e6}, "sliding_attention": {"rope_theta": 1e4}})"};
 
+// Some layers do not rotate.
+constexpr Dialect kSliding{.rotating = Rotating::sliding};
+constexpr Dialect kCohere2{.rotating = Rotating::windowed};
+constexpr Dialect kExaone4{.rotating = Rotating::sliding_if_windowed};
+constexpr Dialect kLlama4{.rotating = Rotating::llama4};
+constexpr Dialect kSmolLm3{.rotating = Rotating::smollm3};
+
 // Rotation is optional.
 constexpr Dialect conformer(std::string_view heads_key) {
   return {.quirks = kIgnoresHeadDim,
@@ -203,6 +221,12 @@ constexpr Dialect kDbrx{.theta_section = "attn_config",
                         .heads_alias = "n_heads",
                         .max_length_alias = "max_seq_len"};
 constexpr Dialect kDeepSeekOcr{.quirks = kIgnoresHeadDim};
+constexpr Dialect kEsmC{.hidden_size_alias = "d_model", .heads_alias = "n_heads"};
+constexpr Dialect kDots3Audio{.partial = Partial::padded,
+                              .partial_factor = 0.5,
+                              .hidden_size_alias = "d_model",
+                              .heads_alias = "encoder_attention_heads"};
+constexpr Dialect kVoxtralEncoder{.hidden_size_alias = "d_model", .heads_alias = "encoder_attention_heads"};
 constexpr Dialect kGlmAsr{.parameters = R"({"rope_theta": 1e4})"};
 constexpr Dialect kErnie{.quirks = kNullHeadDimIsDerived};
 constexpr Dialect kJetMoe{.head_dim_alias = "kv_channels"};
@@ -212,13 +236,14 @@ constexpr Dialect kNomic{.own_keys = OwnKeys::nomic,
                          .hidden_size_alias = "n_embd",
                          .heads_alias = "n_head",
                          .other_pairing_if = {"rotary_emb_interleaved", {"true"}}};
-constexpr Dialect kMuseSpark{.parameters = R"({"rope_theta": 5e5})"};
+constexpr Dialect kMuseSpark{.rotating = Rotating::sliding, .parameters = R"({"rope_theta": 5e5})"};
 constexpr Dialect kRoFormer{.quirks = kIgnoresHeadDim, .theta_key = ""};
 
 // The rows are sorted by model_type. Each gives the model_type, the pairing, the defaults for theta, hidden
-// size, heads, head_dim and max_position_embeddings, and the dialect.
+// size, heads, head_dim and max_position_embeddings, and the dialect. The pairing is that of the stored
+// weights.
 constexpr Family kFamilies[] = {
-    {"afmoe", kSplitHalf, 1e4, 2048, 16, 128, 16384, &kLlama},
+    {"afmoe", kSplitHalf, 1e4, 2048, 16, 128, 16384, &kSliding},
     {"apertus", kSplitHalf, 1.2e7, 4096, 32, 0, 65536, &kApertus},
     {"apertus1p5_text", kSplitHalf, 1.2e7, 4096, 32, 0, 65536, &kApertus},
     {"arcee", kSplitHalf, 1e4, 2560, 32, 0, 4096, &kLlama},
@@ -237,8 +262,8 @@ constexpr Family kFamilies[] = {
     {"clvp_encoder", kSplitHalf, 1e4, 768, 12, 0, 0, &kClvp},
     {"codegen", kInterleaved, 1e4, 4096, 16, 0, 2048, &kGptJ},
     {"cohere", kInterleaved, 5e5, 8192, 64, 0, 8192, &kLlama},
-    {"cohere2", kInterleaved, 1e4, 8192, 64, 0, 8192, &kLlama},
-    {"cohere2_moe", kInterleaved, 1e4, 8192, 64, 128, 8192, &kLlama},
+    {"cohere2", kInterleaved, 1e4, 8192, 64, 0, 8192, &kCohere2},
+    {"cohere2_moe", kInterleaved, 1e4, 8192, 64, 128, 8192, &kCohere2},
     {"cohere_asr_v2_decoder", kSplitHalf, 1e4, 1024, 8, 128, 4096, &kWhole},
     {"cohere_asr_v2_encoder", kSplitHalf, 1e4, 1280, 8, 0, 5000, &kWhole},
     {"cohere_compass_text", kSplitHalf, 0, 8192, 64, 0, 8192, &kCohereCompass},
@@ -261,7 +286,7 @@ constexpr Family kFamilies[] = {
     {"doge", kSplitHalf, 1e4, 1024, 8, 0, 2048, &kLlama},
     {"dory", kSplitHalf, 1e4, 2560, 16, 256, 8192, &kDory},
     {"dots1", kSplitHalf, 1e4, 4608, 32, 0, 2048, &kLlama},
-    {"dots3_note_audio_encoder", kSplitHalf, 1e4, 1280, 20, 0, 6000, &kHalf},
+    {"dots3_note_audio_encoder", kSplitHalf, 1e4, 1280, 20, 0, 6000, &kDots3Audio},
     {"dots3_note_text", kInterleaved, 0, 5120, 128, 0, 524288, &kDots3},
     {"embedding_gemma2_text", kSplitHalf, 1e4, 512, 4, 256, 262144, &kEmbeddingGemma},
     {"emu3_text_model", kSplitHalf, 1e6, 4096, 32, 0, 9216, &kLlama},
@@ -270,16 +295,16 @@ constexpr Family kFamilies[] = {
     {"ernie4_5_moe", kInterleaved, 5e5, 2560, 20, 0, 131072, &kLlama},
     {"ernie4_5_vl_moe_text", kInterleaved, 5e5, 2560, 20, 0, 131072, &kErnieVl},
     {"esm", kSplitHalf, 1e4, 768, 12, 0, 1026, &kEsm},
-    {"esmc", kSplitHalf, 1e4, 2560, 40, 0, 2048, &kLlama},
+    {"esmc", kSplitHalf, 1e4, 2560, 40, 0, 2048, &kEsmC},
     {"eurobert", kSplitHalf, 1e4, 768, 12, 0, 8192, &kLlama},
     {"evolla", kSplitHalf, 5e5, 4096, 32, 0, 8192, &kLlama},
     {"exaone", kSplitHalf, 5e5, 4096, 32, 0, 4096, &kLlama},
-    {"exaone4", kSplitHalf, 1e4, 4096, 32, 0, 2048, &kLlama},
-    {"exaone_moe", kSplitHalf, 1e4, 4096, 32, 0, 2048, &kLlama},
+    {"exaone4", kSplitHalf, 1e4, 4096, 32, 0, 2048, &kExaone4},
+    {"exaone_moe", kSplitHalf, 1e4, 4096, 32, 0, 2048, &kExaone4},
     {"falcon", kSplitHalf, 1e4, 4544, 71, 0, 2048, &kFalcon},
     {"falcon_h1", kSplitHalf, 1e4, 4096, 32, 0, 8192, &kLlama},
     {"flex_olmo", kSplitHalf, 5e5, 4096, 32, 0, 4096, &kLlama},
-    {"flint", kSplitHalf, 1e4, 2048, 32, 128, 262144, &kLlama},
+    {"flint", kSplitHalf, 1e4, 2048, 32, 128, 262144, &kSliding},
     {"gemma", kSplitHalf, 1e4, 3072, 16, 256, 8192, &kLlama},
     {"gemma2", kSplitHalf, 1e4, 2304, 8, 256, 8192, &kLlama},
     {"gemma3_text", kSplitHalf, 0, 2304, 8, 256, 131072, &kGemma3},
@@ -301,7 +326,7 @@ constexpr Family kFamilies[] = {
     {"gpt_neox_japanese", kSplitHalf, 1e4, 2560, 32, 0, 2048, &kNeoXJapanese},
     {"gpt_oss", kSplitHalf, 1.5e5, 2880, 64, 64, 131072, &kGptOss},
     {"gptj", kInterleaved, 1e4, 4096, 16, 0, 2048, &kGptJ},
-    {"gradium_phonon_tts", kSplitHalf, 1e4, 768, 12, 0, 8192, &kLlama},
+    {"gradium_phonon_tts", kInterleaved, 1e4, 768, 12, 0, 8192, &kLlama},
     {"granite", kSplitHalf, 1e4, 4096, 32, 0, 2048, &kLlama},
     {"granite4_vision_text", kSplitHalf, 1e4, 4096, 32, 0, 2048, &kLlama},
     {"granite_docling_text", kSplitHalf, 1e4, 1024, 16, 0, 32768, &kLlama},
@@ -326,11 +351,11 @@ constexpr Family kFamilies[] = {
     {"jais2", kSplitHalf, 1e4, 3328, 26, 0, 8192, &kLlama},
     {"jetmoe", kSplitHalf, 1e4, 2048, 0, 128, 4096, &kJetMoe},
     {"jina_embeddings_v3", kSplitHalf, 2e4, 1024, 16, 0, 8194, &kLlama},
-    {"kolibri1", kSplitHalf, 1e4, 2560, 48, 128, 262144, &kLlama},
-    {"kolibri1_1", kSplitHalf, 1e4, 2560, 48, 128, 262144, &kLlama},
+    {"kolibri1", kSplitHalf, 1e4, 2560, 48, 128, 262144, &kExaone4},
+    {"kolibri1_1", kSplitHalf, 1e4, 2560, 48, 128, 262144, &kSliding},
     {"kyutai_speech_to_text", kSplitHalf, 1e4, 2048, 32, 0, 750, &kLlama},
     {"laguna", kSplitHalf, 0, 2048, 48, 128, 131072, &kLaguna},
-    {"lara_mini", kSplitHalf, 1e4, 1024, 16, 128, 131072, &kLlama},
+    {"lara_mini", kSplitHalf, 1e4, 1024, 16, 128, 131072, &kSliding},
     {"lasr_encoder", kSplitHalf, 1e4, 512, 8, 0, 10000, &kLlama},
     {"lfm2", kSplitHalf, 1e6, 2560, 32, 0, 128000, &kLlama},
     {"lfm2_moe", kSplitHalf, 1e6, 2048, 32, 0, 128000, &kLlama},
@@ -338,13 +363,12 @@ constexpr Family kFamilies[] = {
     {"liquid_codec_decoder", kSplitHalf, 1e6, 512, 8, 64, 131072, &kLiquidDecoder},
     {"liquid_codec_encoder", kSplitHalf, 1e6, 512, 8, 64, 131072, &kLiquidEncoder},
     {"llama", kSplitHalf, 1e4, 4096, 32, 0, 2048, &kLlama},
-    {"llama4_text", kInterleaved, 5e5, 5120, 40, 128, 131072, &kLlama},
+    {"llama4_text", kInterleaved, 5e5, 5120, 40, 128, 131072, &kLlama4},
     {"longcat_flash", kInterleaved, 1e7, 6144, 64, 0, 131072, &kDeepSeekV2},
     {"mellum", kSplitHalf, 0, 2304, 32, 128, 131072, &kMellum},
     {"mimi", kSplitHalf, 1e4, 512, 8, 0, 8000, &kLlama},
     {"mimi_decoder", kSplitHalf, 1e4, 512, 8, 0, 8000, &kLlama},
     {"mimi_encoder", kSplitHalf, 1e4, 512, 8, 0, 8000, &kLlama},
-    {"mimo_v2", kSplitHalf, 0, 0, 0, 0, 0, &kMimo},
     {"mimo_v2_flash", kSplitHalf, 0, 4096, 64, 192, 131072, &kMimo},
     {"minicpm3", kSplitHalf, 1e4, 2560, 40, 0, 32768, &kMiniCpm3},
     {"minicpm5_moe", kSplitHalf, 5e6, 2048, 32, 128, 524288, &kErnie},
@@ -365,7 +389,7 @@ constexpr Family kFamilies[] = {
     {"moonshine_streaming", kInterleaved, 1e4, 320, 8, 0, 4096, &kMoonshineStreaming},
     {"moshi", kSplitHalf, 1e4, 4096, 32, 0, 3000, &kLlama},
     {"muse_glimmer_assistant", kSplitHalf, 5e5, 6656, 32, 128, 131072, &kLlama},
-    {"muse_glimmer_text", kSplitHalf, 1e4, 6656, 32, 128, 131072, &kLlama},
+    {"muse_glimmer_text", kSplitHalf, 1e4, 6656, 32, 128, 131072, &kSliding},
     {"muse_spark_text", kSplitHalf, 1e4, 8192, 128, 64, 1048576, &kMuseSpark},
     {"nanochat", kSplitHalf, 1e4, 768, 6, 0, 2048, &kNanochat},
     {"nemotron", kSplitHalf, 1e4, 6144, 48, 0, 4096, &kHalf},
@@ -421,7 +445,7 @@ constexpr Family kFamilies[] = {
     {"sarvam_moe", kSplitHalf, 8e6, 4096, 64, 64, 131072, &kWhole},
     {"seamless_m4t", kSplitHalf, 1e4, 1024, 16, 0, 1024, &kSeamless},
     {"seed_oss", kSplitHalf, 1e4, 4096, 80, 128, 524288, &kErnie},
-    {"smollm3", kSplitHalf, 2e6, 2048, 16, 0, 32768, &kLlama},
+    {"smollm3", kSplitHalf, 2e6, 2048, 16, 0, 32768, &kSmolLm3},
     {"solar_open", kSplitHalf, 1e6, 4096, 64, 128, 131072, &kSolar},
     {"stablelm", kSplitHalf, 1e4, 2560, 32, 0, 4096, &kStableLm},
     {"starcoder2", kSplitHalf, 1e4, 3072, 24, 0, 4096, &kLlama},
@@ -435,7 +459,7 @@ constexpr Family kFamilies[] = {
     {"vaultgemma", kSplitHalf, 1e4, 2304, 8, 256, 8192, &kLlama},
     {"voxtral", kSplitHalf, 1e8, 3072, 32, 128, 131072, &kLlama},
     {"voxtral_realtime", kSplitHalf, 1e6, 3072, 32, 128, 131072, &kLlama},
-    {"voxtral_realtime_encoder", kSplitHalf, 1e4, 1280, 32, 64, 1500, &kLlama},
+    {"voxtral_realtime_encoder", kSplitHalf, 1e4, 1280, 32, 64, 1500, &kVoxtralEncoder},
     {"voxtral_realtime_text", kSplitHalf, 1e4, 4096, 32, 0, 131072, &kLlama},
     {"wav2vec2-bert", kSplitHalf, 1e4, 1024, 16, 0, 0, &kConformer},
     {"wav2vec2-conformer", kSplitHalf, 1e4, 768, 12, 0, 0, &kConformer},

@@ -26,7 +26,8 @@ constexpr Dialect kSamMemory{.axial = {AxisSplit::halves},
                              .heads_alias = "memory_attention_num_attention_heads",
                              .heads_factor_key = "memory_attention_downsample_rate"};
 
-// pixtral_params is this library's name for the vision_encoder of a params.json.
+// The pairing is that of the stored weights, which transformers reorders as it loads Kimi's and Step's.
+// pixtral_params is this library's name for a Pixtral that is stored in Mistral's own order.
 constexpr Family kVisionFamilies[] = {
     {"cohere_compass_vision", kSplitHalf, 1e4, 1152, 16, 0, 0, &kTower},
     {"dinov3_vit", kSplitHalf, 100, 384, 6, 0, 0, &kDino},
@@ -41,7 +42,7 @@ constexpr Family kVisionFamilies[] = {
     {"glm5_next_vision", kSplitHalf, 1e4, 1024, 16, 0, 0, &kTower},
     {"glm_ocr_vision", kSplitHalf, 1e4, 1024, 16, 0, 0, &kTower},
     {"inkling2_vision", kInterleaved, 1e4, 1024, 16, 0, 0, &kSwappedTower},
-    {"kimi_k25_vision", kSplitHalf, 1e4, 1152, 16, 0, 0, &kKimiTower},
+    {"kimi_k25_vision", kInterleaved, 1e4, 1152, 16, 0, 0, &kKimiTower},
     {"lfm3_vl_vision", kSplitHalf, 1e6, 1024, 16, 0, 0, &kTower},
     {"llama4_vision_model", kInterleaved, 1e4, 768, 16, 0, 0, &kTower},
     {"llava_onevision1_5_vision", kSplitHalf, 1e4, 1024, 16, 0, 0, &kTower},
@@ -69,7 +70,7 @@ constexpr Family kVisionFamilies[] = {
     {"sam3_tracker_video", kInterleaved, 1e4, 256, 1, 0, 0, &kSamMemory},
     {"sam3_vit_model", kInterleaved, 1e4, 1024, 16, 0, 0, &kTower},
     {"sapiens2", kSplitHalf, 100, 1024, 16, 0, 0, &kDino},
-    {"step3p5_vision", kSplitHalf, 1e4, 1536, 16, 0, 0, &kSwappedTower},
+    {"step3p5_vision", kInterleaved, 1e4, 1536, 16, 0, 0, &kSwappedTower},
     {"video_llama_3_vision", kSplitHalf, 1e4, 768, 12, 0, 0, &kTower},
 };
 static_assert(is_sorted_once<Family>(kVisionFamilies));

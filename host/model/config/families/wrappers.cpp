@@ -92,7 +92,6 @@ constexpr Wrapper kVisionTowers[] = {
     {"inkling2_loop", "inkling2_vision"},
     {"llama4", "llama4_vision_model"},
     {"mistral3", "pixtral"},
-    {"mistral_large4", "pixtral"},
     {"qwen2_5_omni_thinker", "qwen2_5_omni_vision_encoder"},
     {"qwen3_omni_moe_thinker", "qwen3_omni_moe_vision_encoder"},
     {"step3p7", "step3p5_vision"},

@@ -1,9 +1,7 @@
-// Reports whatever a config says about the rotation that had no effect on it.
+// Refuses whatever a config says about the rotation that had no effect on it.
 #pragma once
 
 #include <span>
-#include <string>
-#include <vector>
 
 #include "host/model/config/model_part.hpp"
 #include "host/model/config/parameters.hpp"
@@ -17,7 +15,7 @@ struct BuiltRope {
 };
 
 // Call these last, since they go by what has been read. `built` has an entry for each layer type.
-std::vector<std::string> config_warnings(const ModelPart& model, std::span<const BuiltRope> built);
-std::vector<std::string> parameter_warnings(const BuiltRope& built);
+void refuse_unread_keys(const ModelPart& model, std::span<const BuiltRope> built);
+void refuse_unread_parameters(const BuiltRope& built);
 
 }  // namespace ropekit::detail

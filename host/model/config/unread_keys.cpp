@@ -1,17 +1,18 @@
-#include "host/model/config/warnings.hpp"
+#include "host/model/config/unread_keys.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <initializer_list>
 
 #include "host/model/config/key_names.hpp"
+#include "host/refusal.hpp"
 
 namespace ropekit::detail {
 namespace {
 
-constexpr size_t kMostWarnings = 16;
-
 using Names = std::initializer_list<std::string_view>;
+
+constexpr std::string_view kNotRead = "this model and scheme do not read it";
 
 bool is_one_of(std::string_view key, Names names) { return std::ranges::count(names, key) != 0; }
 
@@ -19,6 +20,8 @@ bool has_one_of(std::string_view key, Names parts) {
   return std::ranges::any_of(parts,
                              [&](std::string_view part) { return key.find(part) != std::string_view::npos; });
 }
+
+bool any_key(std::string_view /*key*/) { return true; }
 
 // These keys of published models say which layers rotate, scale the scores, size a table, pick a kernel, or
 // describe another rotation than the one that was asked for.
@@ -33,46 +36,45 @@ bool lies_outside_the_rotation(std::string_view key) {
              [&](std::string_view prefix) { return key.starts_with(prefix); });
 }
 
-bool is_suspect(std::string_view key) {
-  return names_rotation(key) || !misspelling_of(key).empty() ||
-         is_one_of(key, {"theta", "yarn", "yarn_only_types", "alibi", "use_alibi", "use_fope",
-                         "use_dynamic_ntk", "is_neox_style"});
+bool names_head_width(std::string_view key) {
+  return is_one_of(key, {"head_dim", "head_size", "d_head", "dim_head", "swa_head_dim"});
 }
 
-class WarningWriter {
+bool names_pairing(std::string_view key) {
+  return has_one_of(key, {"interleave", "traditional", "neox_style", "hf_rope"});
+}
+
+bool is_suspect(std::string_view key) {
+  return names_rotation(key) || !misspelling_of(key).empty() || names_head_width(key) ||
+         key.starts_with("axes_dim") ||
+         is_one_of(key, {"theta", "yarn", "yarn_only_types", "alibi", "use_alibi", "use_fope",
+                         "use_dynamic_ntk", "is_neox_style", "position_embedding_base"});
+}
+
+// Judges the keys that nothing has read, by the Ropes that were built without them.
+class UnreadKeys {
  public:
-  explicit WarningWriter(std::span<const BuiltRope> built) : built_(built) {}
-
-  [[nodiscard]] std::vector<std::string> take() { return std::move(warnings_); }
-
-  void warn(std::string text) {
-    if (warnings_.size() < kMostWarnings) warnings_.push_back(std::move(text));
-  }
-
-  void check_duplicates(const Json& any_value) {
-    for (const std::string& key : any_value.duplicates_looked_up()) {
-      warn(shown(key) + " is given twice with different values, and only the last counts");
-    }
-  }
+  // A null `model` stands for parameters that a caller wrote, in which no key can be ignored.
+  UnreadKeys(std::span<const BuiltRope> built, const ModelPart* model) : built_(built), model_(model) {}
 
   // Most keys at the top level of a model have nothing to do with the rotation.
-  void check_level(const Json& config) {
+  void check_level(const Json& config) const {
     for (const std::string& key : config.keys_where(is_suspect)) {
       const Json value = config[key];
       const std::string_view meant = misspelling_of(key);
       if (is_one_of(key, {"rope_scaling", "rope_parameters"}) && value.is_object()) {
-        check_block(value, key == "rope_parameters" && is_in_use(config["rope_scaling"])
-                               ? "rope_scaling replaces all of rope_parameters"
-                               : "");
+        const bool hidden = key == "rope_parameters" && is_in_use(config["rope_scaling"]);
+        check_block(value,
+                    hidden ? "rope_scaling replaces all of rope_parameters, so put both in one" : kNotRead);
       } else if (meant.empty()) {
-        check_key(key, value, "");
+        check_key(key, value, names_pairing(key) ? "give the pairing that these weights have" : kNotRead);
       } else if (names_rotation(meant) || !config[meant]) {
         check_key(key, value, "it may be a misspelling of " + std::string(meant));
       }
     }
   }
 
-  void check_wrapper(const Json& wrapper, const Json& inner) {
+  void check_wrapper(const Json& wrapper, const Json& inner) const {
     const std::string reason = "the model's settings are under " + inner.name();
     for (const char* key : {"rope_theta", "partial_rotary_factor", "rope_scaling", "rope_parameters"}) {
       if (wrapper[key].is_object()) {
@@ -84,26 +86,24 @@ class WarningWriter {
   }
 
   // Every key of a block of parameters is about the rotation. The block may be keyed by layer type.
-  void check_block(const Json& block, const std::string& reason, bool may_nest = true) {
-    for (const std::string& key : block.keys_where([](std::string_view) { return true; })) {
+  void check_block(const Json& block, std::string_view reason, bool may_nest = true) const {
+    for (const std::string& key : block.keys_where(any_key)) {
       if (block[key].used()) continue;
       if (block[key].is_object() && may_nest) {
         check_block(block[key], reason, false);
       } else if (!repeats_a_parameter(key, block[key])) {
-        check_unused_key(key, block[key], reason);
+        check_key(key, block[key], reason);
       }
     }
   }
 
  private:
-  void check_key(std::string_view key, const Json& value, const std::string& reason) {
-    if (!value.used()) check_unused_key(key, value, reason);
-  }
-
-  void check_unused_key(std::string_view key, const Json& value, const std::string& reason) {
-    if (!value || lies_outside_the_rotation(key) || changes_nothing(key, value)) return;
-    warn(value.name() + " is " + value.shown() + ", but has no effect: " +
-         (reason.empty() ? "it is overridden, or is not read for this model and scheme" : reason));
+  void check_key(std::string_view key, const Json& value, std::string_view reason) const {
+    if (!value || value.used() || lies_outside_the_rotation(key) || changes_nothing(key, value)) return;
+    const std::string winner = value.overridden_by();
+    refuse(value.name(), " is ", value.shown(),
+           ", but would have no effect: ", winner.empty() ? std::string(reason) : winner + " overrides it",
+           ". Correct or remove it", model_ != nullptr ? ", or ignore '" + value.name() + "'" : "");
   }
 
   template <class Test>
@@ -138,42 +138,47 @@ class WarningWriter {
     });
   }
 
-  static bool alternates_axes(const ropekit_rope& rope) { return !std::ranges::is_sorted(rope.pair_axis); }
-
-  [[nodiscard]] bool is_a_theta(const Json& value) const {
-    return any_layer([&](const BuiltRope& layer) { return layer.parameters.theta.equals(value); });
-  }
-
   // Says whether a key that was not read is switched off, neutral, or true of the result anyway.
   [[nodiscard]] bool changes_nothing(std::string_view key, const Json& value) const {
-    if (value.is_boolean()) {
-      const bool on = value.boolean_or(false);
-      const bool pairs = built_.front().rope.spec.interleaved;
-      if (key == "is_neox_style") return on != pairs;
-      if (key == "mrope_interleaved" || key == "interleaved")
-        return on == alternates_axes(built_.front().rope);
-      if (has_one_of(key, {"interleave", "traditional"})) return on == pairs;
-      if (key == "use_mrope") return !on || built_.front().rope.spec.axes > 1;
-      return on == is_one_of(key, {"rope", "use_rope", "rotary", "use_rotary_embeddings", "original_rope"});
-    }
+    if (value.is_boolean()) return switch_changes_nothing(key, value.shown() == "true");
     if (value.is_list()) return list_changes_nothing(key, value);
-    if (has_one_of(key, {"theta", "base"})) return is_a_theta(value);
+    if (has_one_of(key, {"theta", "base"}))
+      return any_layer([&](const BuiltRope& layer) { return layer.parameters.theta.equals(value); });
     if (key == "yarn_only_types") return value.shown() == R"("full_attention")";
     if (value.is_string()) return key == "rope_type" && is_one_of(value.string(), {"default", "rope"});
-    if (!value.is_number())
-      return value.is_object() && value.keys_where([](std::string_view) { return true; }).empty();
+    if (value.is_object()) return value.keys_where(any_key).empty();
     const double number = value.number();
-    if (has_one_of(key, {"partial", "pct", "percent", "fraction"})) {
-      return any_layer([&](const BuiltRope& layer) {
-        const Spec& spec = layer.rope.spec;
+    return any_layer([&](const BuiltRope& layer) {
+      const Spec& spec = layer.rope.spec;
+      if (has_one_of(key, {"partial", "pct", "percent", "fraction"})) {
         return std::floor(spec.head_dim * number) == 2 * spec.pairs ||
                (number == 1 && spec.rotary_offset != 0);
-      });
+      }
+      // The head_dim of a latent model has no fixed meaning, and its other keys give every width.
+      if (names_head_width(key)) return number == 0 || number == spec.head_dim || spec.rotary_offset != 0;
+      if (key.ends_with("dim")) return number == 0 || number == 2 * spec.pairs;
+      return number == 1 && has_one_of(key, {"factor", "scale", "ratio"});
+    });
+  }
+
+  // A switch changes nothing if it is on for something that the Rope does, or off for something that it
+  // lacks.
+  [[nodiscard]] bool switch_changes_nothing(std::string_view key, bool on) const {
+    const ropekit_rope& rope = built_.front().rope;
+    if (key == "mrope_interleaved" || key == "interleaved")
+      return on != std::ranges::is_sorted(rope.pair_axis);
+    if (names_pairing(key)) {
+      const bool interleaved = on != has_one_of(key, {"neox_style", "hf_rope"});
+      return interleaved == rope.spec.interleaved || (model_ != nullptr && model_->pairing_is_given);
     }
-    if (key.ends_with("dim"))
-      return number == 0 ||
-             any_layer([&](const BuiltRope& layer) { return number == 2 * layer.rope.spec.pairs; });
-    return number == 1 && has_one_of(key, {"factor", "scale", "ratio"});
+    if (key == "use_mrope") return !on || rope.spec.axes > 1;
+    if (switches_the_rotation(key)) return on;
+    if (on) return false;
+    return !any_layer([&](const BuiltRope& layer) {
+      const ropekit_scheme scheme = layer.rope.scheme;
+      if (has_one_of(key, {"ntk", "dynamic"})) return scheme == ROPEKIT_SCHEME_DYNAMIC_NTK;
+      return scheme != ROPEKIT_SCHEME_DEFAULT && has_one_of(key, {"scal", "factor", scheme_name(scheme)});
+    });
   }
 
   // A list has a value for each layer, and a theta of zero stands for a layer that does not rotate.
@@ -185,30 +190,20 @@ class WarningWriter {
   }
 
   std::span<const BuiltRope> built_;
-  std::vector<std::string> warnings_;
+  const ModelPart* model_;
 };
 
 }  // namespace
 
-std::vector<std::string> config_warnings(const ModelPart& model, std::span<const BuiltRope> built) {
-  WarningWriter writer(built);
-  if (model.holds_for_text_alone) {
-    writer.warn(
-        "this Rope is right for text alone: in an image, this model turns the two channels of a pair by "
-        "different angles");
-  }
-  writer.check_level(model.config);
-  writer.check_block(built.front().parameters.own_block, "");
-  for (const Json& wrapper : model.wrappers) writer.check_wrapper(wrapper, model.config);
-  writer.check_duplicates(model.config);
-  return writer.take();
+void refuse_unread_keys(const ModelPart& model, std::span<const BuiltRope> built) {
+  const UnreadKeys unread(built, &model);
+  unread.check_level(model.config);
+  unread.check_block(built.front().parameters.own_block, kNotRead);
+  for (const Json& wrapper : model.wrappers) unread.check_wrapper(wrapper, model.config);
 }
 
-std::vector<std::string> parameter_warnings(const BuiltRope& built) {
-  WarningWriter writer({&built, 1});
-  writer.check_block(built.parameters.scheme, "");
-  writer.check_duplicates(built.parameters.scheme);
-  return writer.take();
+void refuse_unread_parameters(const BuiltRope& built) {
+  UnreadKeys({&built, 1}, nullptr).check_block(built.parameters.scheme, "this scheme does not read it");
 }
 
 }  // namespace ropekit::detail
