@@ -121,6 +121,10 @@ TEST(Family, OlderFamiliesHaveTheirOwnKeys) {
             split_half(128, 1e4));
   EXPECT_EQ(load("nomic_bert", R"("rope_theta": 1000, "rotary_emb_base": 500)"), split_half(64, 500));
   EXPECT_EQ(load("esmc", R"("d_model": 960, "n_heads": 30)"), split_half(32, 1e4));
+  EXPECT_EQ(
+      load("dots3_note_audio_encoder", R"("whisper_config": {"d_model": 512, "encoder_attention_heads": 4})")
+          .head_dim(),
+      128);
   EXPECT_EQ(load("jetmoe", R"("kv_channels": 64)").head_dim(), 64);
   EXPECT_EQ(load("minimax_m2", R"("rotary_dim": 64)").rotary_dim(), 64);
 }

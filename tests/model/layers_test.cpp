@@ -119,6 +119,7 @@ TEST(Layers, AnIndexTellsApartLayersOfOneType) {
   expect_refused({{"smollm3", "", "layer 3 has no rotation"},
                   {"llama", R"("num_hidden_layers": 3)", "the model has 3 layers"},
                   {"cohere2", "", "no layer_types"},
+                  {"mllama", R"("cross_attention_layers": [3, 8])", "no rotation"},
                   {"gemma3", "", "give a layer_type"}},
                  {.layer_type = "3"});
   EXPECT_EQ(load("gemma3", alternating(R"("rope_theta": 300)"), {.layer_type = "3"}), split_half(256, 300));

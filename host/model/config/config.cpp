@@ -67,8 +67,10 @@ void set_latent_head_shape(const ModelPart& model, const LayerSettings& layer, r
   const Json width =
       layer.parameters.rotary_dim | (model.config[dialect.rotary_dim_key] | model.config["qk_rope_head_dim"]);
   options.rotary_dim = rotary_channel_count(width.or_default(dialect.rotary_dim));
-  options.rotary_offset = channel_count(
-      (layer.unrotated_dim | model.config["qk_nope_head_dim"]).or_default(dialect.unrotated_dim), 0);
+  options.rotary_offset =
+      channel_count((layer.unrotated_dim ? layer.unrotated_dim : model.config["qk_nope_head_dim"])
+                        .or_default(dialect.unrotated_dim),
+                    0);
   options.head_dim = options.rotary_offset + options.rotary_dim;
   if (!partial_factor || scheme == ROPEKIT_SCHEME_PROPORTIONAL) return;
   if (dialect.partial == Partial::ignored && scheme == ROPEKIT_SCHEME_DEFAULT) return;

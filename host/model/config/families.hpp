@@ -68,6 +68,7 @@ enum class OwnKeys : uint8_t {
   params,
   phi3_small,
   qwen,
+  whisper,
   yuan
 };
 

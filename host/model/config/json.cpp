@@ -74,13 +74,14 @@ Json Json::operator[](std::string_view key) const {
   Json member;
   member.name_ = name_of(key);
   if (!*this || key.empty() || document_->ignores(member.name_)) return member;
-  const auto found =
-      std::ranges::equal_range(node_->members, key, std::less<std::string_view>(), &JsonNode::key);
-  if (found.empty()) return member;
-  if (!std::ranges::all_of(
-          found, [&](const JsonNode& copy) { return &copy == &found[0] || same_value(copy, found[0]); }))
-    refuse(member.name_, " is given twice, with different values; keep only one");
-  member.node_ = {node_, &found[0]};
+  const std::vector<JsonNode>& members = node_->members;
+  const auto found = std::ranges::lower_bound(members, key, std::less<std::string_view>(), &JsonNode::key);
+  if (found == members.end() || found->key != key) return member;
+  for (auto copy = found + 1; copy != members.end() && copy->key == key; ++copy) {
+    if (!same_value(*copy, *found))
+      refuse(member.name_, " is given twice, with different values; keep only one");
+  }
+  member.node_ = {node_, &*found};
   member.document_ = document_;
   return member;
 }

@@ -10,6 +10,12 @@ namespace {
 
 Json constant(double value) { return Json().or_default(value); }
 
+Json width_of_a_head(const Json& size, const Json& heads) {
+  const int64_t count = heads.integer(1, 1 << 30);
+  const int64_t width = size.integer(count, 1 << 30) / count;
+  return constant(static_cast<double>(width));
+}
+
 void set_scaling(Parameters& parameters, ropekit_scheme scheme, double factor,
                  const Json& trained_length = {}) {
   auto scaling = sized<ropekit_scaling>();
@@ -70,9 +76,8 @@ void read_nomic(const Json& config, bool scaled, Parameters& parameters) {
   const Json fraction = config["rotary_emb_fraction"];
   if (fraction.equals(0)) refuse(fraction.name(), " is 0, so this model has no rotation");
   if (fraction && !fraction.equals(1)) {
-    const int64_t width = config["n_embd"].or_default(768).integer(1, 1 << 30) /
-                          config["n_head"].or_default(12).integer(1, 1 << 30);
-    parameters.rotary_dim = constant(partial_width(fraction, static_cast<int>(width)));
+    const Json width = width_of_a_head(config["n_embd"].or_default(768), config["n_head"].or_default(12));
+    parameters.rotary_dim = constant(partial_width(fraction, static_cast<int>(width.number())));
   }
   const Json factor = config["rotary_scaling_factor"];
   if (scaled || !factor || factor.number() == 0) return;
@@ -125,17 +130,16 @@ void read_qwen(const Json& config, Parameters& parameters) {
   parameters.length_doubles = true;
 }
 
+void read_whisper(const Json& sizes, LayerSettings& layer) {
+  if (sizes["d_model"]) layer.head_dim = width_of_a_head(sizes["d_model"], sizes["encoder_attention_heads"]);
+}
+
 // Yuan 2 M32 has wider heads, and still rotates only hidden size over heads of their channels.
 void read_yuan(const Json& config, LayerSettings& layer) {
   const Json projection = config["attention_projection_size"];
   if (!projection) return;
-  const int64_t heads = config["num_attention_heads"].integer(1, 1 << 30);
-  const auto share = [&](const Json& size) {
-    const int64_t width = size.integer(heads, 1 << 30) / heads;
-    return constant(static_cast<double>(width));
-  };
-  layer.head_dim = share(projection);
-  layer.parameters.rotary_dim = share(config["hidden_size"]);
+  layer.head_dim = width_of_a_head(projection, config["num_attention_heads"]);
+  layer.parameters.rotary_dim = width_of_a_head(config["hidden_size"], config["num_attention_heads"]);
 }
 
 }  // namespace
@@ -155,6 +159,7 @@ void read_own_keys(const ModelPart& model, LayerSettings& layer) {
     case OwnKeys::params: read_params(config, parameters); break;
     case OwnKeys::phi3_small: read_phi3_small(config, scaled, parameters); break;
     case OwnKeys::qwen: read_qwen(config, parameters); break;
+    case OwnKeys::whisper: read_whisper(config["whisper_config"], layer); break;
     case OwnKeys::yuan: read_yuan(config, layer); break;
   }
   if (scaled && parameters.own_scaling) {

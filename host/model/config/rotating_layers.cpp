@@ -93,6 +93,10 @@ std::vector<Layer> listed_layers(const ModelPart& model) {
 
 std::string type_of_layer(const ModelPart& model, const std::vector<Layer>& layers, int64_t index) {
   if (index < 0) refuse("layer ", index, " is asked for, but an index cannot be negative");
+  const Json crossing = model.config["cross_attention_layers"];
+  if (crossing && std::ranges::any_of(crossing.items(),
+                                      [&](const Json& at) { return at.equals(static_cast<double>(index)); }))
+    refuse("layer ", index, " attends to another sequence, and has no rotation");
   const bool untyped = layers.empty() || layers.front().type.empty();
   if (untyped && !type_may_rotate(model, ""))
     refuse("only sliding layers rotate, and no layer_types says which those are; give the layer's type");

@@ -222,10 +222,8 @@ constexpr Dialect kDbrx{.theta_section = "attn_config",
                         .max_length_alias = "max_seq_len"};
 constexpr Dialect kDeepSeekOcr{.quirks = kIgnoresHeadDim};
 constexpr Dialect kEsmC{.hidden_size_alias = "d_model", .heads_alias = "n_heads"};
-constexpr Dialect kDots3Audio{.partial = Partial::padded,
-                              .partial_factor = 0.5,
-                              .hidden_size_alias = "d_model",
-                              .heads_alias = "encoder_attention_heads"};
+constexpr Dialect kDots3Audio{
+    .own_keys = OwnKeys::whisper, .partial = Partial::padded, .partial_factor = 0.5};
 constexpr Dialect kVoxtralEncoder{.hidden_size_alias = "d_model", .heads_alias = "encoder_attention_heads"};
 constexpr Dialect kGlmAsr{.parameters = R"({"rope_theta": 1e4})"};
 constexpr Dialect kErnie{.quirks = kNullHeadDimIsDerived};
