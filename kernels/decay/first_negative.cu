@@ -1,5 +1,5 @@
 #include "kernels/decay/decay.hpp"
-#include "kernels/decay/scorer_choice.cuh"
+#include "kernels/decay/fixed_scorer.cuh"
 #include "ropekit/detail/decay/all_ones.hpp"
 
 namespace ropekit::detail::gpu {
@@ -15,21 +15,21 @@ struct FirstNegativeParams {
 
 static __global__ void clear_kernel(int64_t* distance) { *distance = -1; }
 
-// The blocks take turns at the rounds, nearest first, and stop once a nearer distance has been found.
+// The blocks take turns at the segments, nearest first, and stop once a nearer distance has been found.
 static __global__ void __launch_bounds__(kScoreThreads)
     first_negative_kernel(const __grid_constant__ FirstNegativeParams p) {
   __shared__ Nearest known;
   auto* nearest = reinterpret_cast<Nearest*>(p.problem.distance);
   const FixedScorer scorer(p.spec, p.problem.content, 0, p.plan, {});
-  const ScoreTile tile(p.plan, 0);
+  const FixedScorer::Tile tile(p.plan, 0);
   const float safe = surely_non_negative(p.spec, p.problem.content);
-  for (int64_t start = int64_t{blockIdx.x} * kFixedRound; start < p.problem.limit;
-       start += int64_t{gridDim.x} * kFixedRound) {
+  for (int64_t start = int64_t{blockIdx.x} * kFixedSegment; start < p.problem.limit;
+       start += int64_t{gridDim.x} * kFixedSegment) {
     if (threadIdx.x == 0) known = atomicMin(nearest, ~Nearest{0});  // An atomic read.
     __syncthreads();
     if (known < static_cast<Nearest>(start)) return;
     scorer.score(start, {}, tile);
-    for (int i = threadIdx.x; i < kFixedRound && start + i < p.problem.limit; i += kScoreThreads) {
+    for (int i = threadIdx.x; i < kFixedSegment && start + i < p.problem.limit; i += kScoreThreads) {
       const int64_t distance = start + i;
       if (tile(0, i) >= safe || !negative_at(p.spec, p.problem.content, distance)) continue;
       atomicMin(nearest, static_cast<Nearest>(distance));
@@ -43,9 +43,9 @@ void run(const Spec& spec, const FirstNegativeProblem& problem, const Target& ta
   launcher.launch(listed<clear_kernel>, {dim3(1), dim3(1)}, problem.distance);
   if (problem.limit == 0) return;
   const ScorePlan plan = plan_scores(spec, {problem.limit, 0, false}, problem.content);
-  Grid grid = grid_of(plan);
-  // A block that had to wait for room would hold back its near rounds.
-  grid.blocks.x = lesser<unsigned>(grid.blocks.x, launcher.limits().multiprocessors * kResidentScoreBlocks);
+  // A block that had to wait for room would hold back its near segments.
+  const int blocks = lesser(plan.spans.count, launcher.limits().multiprocessors * kResidentScoreBlocks);
+  const Grid grid = line_of_blocks(blocks, dim3(kScoreThreads), plan.shared.bytes);
   launcher.launch(listed<first_negative_kernel>, grid, FirstNegativeParams{spec, problem, plan});
 }
 

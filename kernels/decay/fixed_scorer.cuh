@@ -8,11 +8,12 @@ namespace ropekit::detail::gpu {
 
 class FixedScorer {
  public:
+  using Tile = ScoreTile<0>;
   static constexpr int kBlocks = kBoundBlocks;
 
-  __device__ __forceinline__ FixedScorer(const Spec& spec, const Content& content, int64_t query,
-                                         const ScorePlan& plan, const HeadBlock& /*block*/)
-      : spec_(spec), query_(query), shared_(*shared_at<FixedOperands>(plan.shared.operands)) {
+  __device__ __forceinline__ FixedScorer(const Spec& spec, const Content& content, int64_t /*query*/,
+                                         const ScorePlan& /*plan*/, const HeadBlock& /*block*/)
+      : spec_(spec), shared_(*shared_at<FixedOperands>(kScorerOffset)) {
     const FixedWeights<ReadElement> weights{Channels::of(spec), content, {content.dtype}};
     for (int pair = threadIdx.x; pair < kMaxPairs; pair += kScoreThreads) {
       shared_.weight[pair] = pair < spec.pairs ? weights.of_pair(pair) : Weight{0, 0};
@@ -22,13 +23,13 @@ class FixedScorer {
     plain_ = static_cast<float>(plain);
   }
 
-  __device__ __forceinline__ void score(int64_t first, Range /*keys*/, ScoreTile tile) const {
+  __device__ __forceinline__ void score(int64_t start, SegmentKeys /*keys*/, Tile tile) const {
     const int my_tile = threadIdx.x / (kFixedReach / kEach) * kEach;
     const int my_offset = threadIdx.x % (kFixedReach / kEach) * kEach;
     Sums even = {}, odd = {};
     for (int pair = 0; pair < spec_.pairs; pair += kFixedChunk) {
       __syncthreads();
-      make_operands(first - query_, pair);
+      make_operands(start, pair);
       __syncthreads();
       ROPEKIT_UNROLL
       for (int i = 0; i < kFixedChunk; ++i) {
@@ -56,20 +57,20 @@ class FixedScorer {
     return unit_angle(phase_of(halves, spec_.step[pair] / 2));
   }
 
-  // For the pairs from `first_pair` on, in the round that starts at the signed distance `start`.
+  // For the pairs from `first_pair` on, in the segment that starts at the signed distance `start`.
   __device__ __forceinline__ void make_operands(int64_t start, int first_pair) const {
     const int offset = threadIdx.x % kFixedReach;
     ROPEKIT_UNROLL
-    for (int pass = 0; pass < kFixedChunk; pass += kScoreThreads / kFixedReach) {
-      const int i = pass + threadIdx.x / kFixedReach;
+    for (int base = 0; base < kFixedChunk; base += kScoreThreads / kFixedReach) {
+      const int i = base + threadIdx.x / kFixedReach;
       const Angle angle = angle_at(2 * offset + 1, first_pair + i);
       shared_.cos[i][offset] = angle.cos;
       shared_.sin[i][offset] = angle.sin;
     }
     const int tile = threadIdx.x % kFixedTiles;
     ROPEKIT_UNROLL
-    for (int pass = 0; pass < kFixedChunk; pass += kScoreThreads / kFixedTiles) {
-      const int i = pass + threadIdx.x / kFixedTiles;
+    for (int base = 0; base < kFixedChunk; base += kScoreThreads / kFixedTiles) {
+      const int i = base + threadIdx.x / kFixedTiles;
       Weight weight = shared_.weight[first_pair + i];
       rotate_pair(weight.real, weight.imaginary,
                   angle_at(2 * (start + tile * kTile) + kTile - 1, first_pair + i));
@@ -86,7 +87,6 @@ class FixedScorer {
   }
 
   const Spec& spec_;
-  int64_t query_;
   FixedOperands& shared_;
   float plain_;  // What the pass-through channels add.
 };

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/divisor.hpp"
 #include "kernels/target.hpp"
 #include "ropekit/detail/decay/bucket_reduction.hpp"
 #include "ropekit/detail/decay/bundles.hpp"
@@ -22,12 +23,12 @@ inline constexpr int kStridedBlocks = 4096;     // The most, for a kernel that s
 // What every device gives a block unasked, less a little for static variables.
 inline constexpr int kScoreSharedBytes = 48 * 1024 - 64;
 
-// Fixed content: a round is `kFixedTiles` tiles, each of which reaches `kFixedReach` keys to both sides of
+// Fixed content: a segment is `kFixedTiles` tiles, each of which reaches `kFixedReach` keys to both sides of
 // its middle. The operands of the product are made `kFixedChunk` pairs at a time.
 inline constexpr int kFixedTiles = 32;
 inline constexpr int kFixedReach = 64;
 inline constexpr int kFixedChunk = 8;
-inline constexpr int kFixedRound = kFixedTiles * 2 * kFixedReach;
+inline constexpr int kFixedSegment = kFixedTiles * 2 * kFixedReach;
 
 struct alignas(16) FixedOperands {
   float cos[kFixedChunk][kFixedReach];
@@ -37,8 +38,10 @@ struct alignas(16) FixedOperands {
   Weight weight[kMaxPairs];
 };
 
-// Real content: a team of lanes scores a few keys against a bundle of query heads.
+// Real content: a team of threads scores a few keys against a bundle of query heads, a few heads at a time.
 inline constexpr int kTeamKeys = 4;
+inline constexpr int kTeamHeads = 4;
+inline constexpr int kMostBlockHeads = 32;
 inline constexpr int kKeyLoadBytes = 16;
 
 struct alignas(16) BundlePlace {
@@ -47,8 +50,8 @@ struct alignas(16) BundlePlace {
   int heads;
 };
 
-// An index of floats in shared memory that skips `gap` of them after each round of the banks. Lanes that read
-// `gap` floats each, a power of two apart, then use different banks.
+// An index of floats in shared memory that skips `gap` of them after every 32, which fill the banks. Lanes
+// that read `gap` floats each, a power of two apart, then use different banks.
 ROPEKIT_HD constexpr unsigned skewed(unsigned index, unsigned gap) { return index + index / 32 * gap; }
 
 // Queries and angles are read this many floats at a time, where the keys are read as vectors.
@@ -60,44 +63,71 @@ ROPEKIT_HD constexpr int shared_row(int floats) {
          kSharedVector;
 }
 
-// The usual heads are 16-bit, rotate all of their 64 or 128 channels, are aligned, and come in groups that
-// fill most of their bundles. They have a fixed round.
+// The usual heads are 16-bit, rotate all of their 64 or 128 channels, are aligned, and come in groups of
+// three or more. They have a fixed segment.
+inline constexpr int kUsualBundleHeads = 2 * kTeamHeads;
+// Neighbouring teams read neighbouring rows of angles at once, and this puts them on different banks.
+ROPEKIT_HD constexpr int usual_angle_stride(int head_dim) { return shared_row(head_dim) | 2 * kSharedVector; }
 ROPEKIT_HD constexpr int usual_spacing_bits(int head_dim) { return head_dim == 64 ? 4 : 3; }
 
-// Byte offsets into a block's dynamic shared memory.
+// A *fan* is a few neighbouring distances whose angles all come from that of their middle. It is no longer
+// than a segment.
+ROPEKIT_HD constexpr int fan_of(bool usual_head) { return usual_head ? 8 : kTeamKeys; }
+
+// Byte offsets into a block's dynamic shared memory. It starts with the HeadBlock. At `kScorerOffset` follow
+// the FixedOperands, or the queries of real content as float[block_heads][query_stride].
+inline constexpr int kScorerOffset = sizeof(HeadBlock);
 struct SharedLayout {
-  int operands;  // FixedOperands
-  int bundles;   // BundlePlace[bundles.per_block]
-  int carry;     // Moments[block_heads][2]
-  int queries;   // float[block_heads][query_stride]
-  int angles;    // float[round][angle_stride]: each pair's cosine and sine
-  int tile;      // float[kSides][block_heads][tile_stride]
+  int angles;   // float[segment + fan / 2][angle_stride]: each pair's cosine and sine
+  int bundles;  // BundlePlace[bundles.per_block]
+  int carry;    // Moments[block_heads][2]
+  int tile;     // float[kSides][block_heads][tile_stride]
   int bytes;
 };
 
-// Block `span * bundles.blocks() + i` of the grid walks one span for the i-th block of heads.
+// A range of distances, counted from `Spans::origin`. There are at most 2^31 keys, so 32 bits hold the ends,
+// which a GPU compares in one instruction.
+struct ShortRange {
+  uint32_t first;
+  uint32_t end;
+
+  // Of those among `distances` that have a key.
+  static ROPEKIT_HD ShortRange of(Range distances, const Spans& spans) {
+    const Range held = distances.within(spans.distances);
+    return {static_cast<uint32_t>(held.first - spans.origin), static_cast<uint32_t>(held.end - spans.origin)};
+  }
+
+  [[nodiscard]] ROPEKIT_HD bool empty() const { return end <= first; }
+  [[nodiscard]] ROPEKIT_HD uint32_t size() const { return empty() ? 0 : end - first; }
+  [[nodiscard]] ROPEKIT_HD ShortRange within(ShortRange bounds) const {
+    return {greater(first, bounds.first), lesser(end, bounds.end)};
+  }
+};
+
+// Block (x, y) of the grid walks span y for the x-th block of heads.
 struct ScorePlan {
   Spans spans;
+  ShortRange distances;     // Those of the spans.
+  ShortRange keys[kSides];  // Where each side has one.
   Bundles bundles;
   int block_heads;   // The most query heads in a block.
-  int round;         // A power of two.
-  int spacing_bits;  // log2(round / kTeamKeys)
+  int segment;       // A power of two.
+  int spacing_bits;  // log2(segment / kTeamKeys)
   int width;         // Elements in one load of a real key: 16 bytes of them, or one.
   int angle_stride;
   int query_stride;
   int tile_stride;
+  int sides;          // It is 1 if no key comes after the query.
   bool wide_queries;  // They can be loaded as the keys are, and need no rotation.
   bool usual_head;
   SharedLayout shared;
-
-  [[nodiscard]] int64_t blocks() const { return int64_t{spans.count} * bundles.blocks(); }
 };
 
 struct BucketsPlan {
   ScorePlan scores;
-  int lane_bits;         // 2^lane_bits lanes, up to a warp, reduce one head's share of a bucket together.
-  unsigned most_pieces;  // The most such shares in a round.
-  int sides;             // It is 1 if no key comes after the query.
+  Divisor bucket_size;
+  int team_bits;         // A team of 2^team_bits threads, up to a warp, reduces one head's part of a bucket.
+  unsigned most_pieces;  // The most such parts in a segment.
   size_t scratch_bytes;  // Edges[spans][q_heads]
 };
 

@@ -1,5 +1,6 @@
-// Scores of real keys. The block holds its queries and a round's angles in shared memory. Each team of lanes
-// streams a few keys through registers, turns them by their distance, and dots them with a bundle of heads.
+// Scores of real keys. The block holds its queries and a segment's angles in shared memory. Each team of
+// threads streams a few keys through registers, turns them by their distance, and dots them with a bundle of
+// heads. A *job* is one team's keys and bundle, and a thread's place in its team is its *rank*.
 #pragma once
 
 #include <algorithm>
@@ -14,8 +15,10 @@ namespace ropekit::detail::gpu {
 template <class T, int kWidth, int kHeadDim = 0, bool kInterleaved = false>
 class RealScorer {
  public:
-  // With any head, 16-bit vectors take more registers than all the resident blocks would leave.
-  static constexpr int kBlocks = kWidth == 8 && kHeadDim == 0 ? kResidentScoreBlocks - 1 : kBoundBlocks;
+  using Tile = ScoreTile<kHeadDim == 0 ? 0 : kTeamKeys << usual_spacing_bits(kHeadDim)>;
+  // Vectors of 16-bit keys take more registers than all the resident blocks would leave, except in a head
+  // of 64.
+  static constexpr int kBlocks = kWidth == 8 && kHeadDim != 64 ? kResidentScoreBlocks - 1 : kBoundBlocks;
 
   __device__ __forceinline__ RealScorer(const Spec& spec, const Content& content, int64_t query,
                                         const ScorePlan& plan, const HeadBlock& block)
@@ -24,47 +27,52 @@ class RealScorer {
         plan_(plan),
         query_(query),
         block_(block),
+        jobs_(block.bundles * spacing()),
         key_(kUsual            ? Channels{kHeadDim, kHeadDim / 2, 0, kInterleaved}
              : content.rotated ? Channels::of(spec).all_plain()
-                               : Channels::of(spec)) {
-    stage_bundles();
+                               : Channels::of(spec)),
+        step_(kKeepsStep ? step_of(threadIdx.x % key_.pairs) : 0) {
+    stage_fan();
     kUsual || plan.wide_queries ? stage_wide_queries() : stage_queries();
+    __syncthreads();
   }
 
-  __device__ __forceinline__ void score(int64_t first, Range keys, ScoreTile tile) const {
-    stage_angles(first - query_);
+  __device__ __forceinline__ void score(int64_t start, SegmentKeys keys, Tile tile) const {
+    stage_angles(start);
     __syncthreads();
-    const int jobs = block_.bundles * spacing();
+    const char* first_key = content_.key(query_ + start + keys.first, 0);
     // Whole warps take part in a shuffle, so a team past the last job scores the last bundle again.
-    for (int base = threadIdx.x / kWarpLanes * kWarpTeams; base < jobs; base += kScoreThreads / kTeamLanes) {
-      const int index = base + threadIdx.x % kWarpLanes / kTeamLanes;
-      const Job job = locate(index, first, keys);
-      Total totals[kLaneSums];
-      ROPEKIT_UNROLL
-      for (Total& total : totals) total = -0.0F;  // Adding to this changes nothing, so the compiler drops it.
-      if (key_.pairs > 0) add_pairs(job, totals);
-      for (int i = 0; i < key_.plain_count(); i += kChannelsPerSum) add_plain(job, i, totals);
-      // A lane is left with the scores of one head, for a few neighbours among the job's keys.
-      const int head = lane() * kLaneSums / kTeamKeys,
-                offset = job.offset + lane() * kLaneSums % kTeamKeys * spacing();
-      if (index >= jobs || head >= job.heads) continue;
-      const ScoreRow row = tile.row(job.head + head);
-      ROPEKIT_UNROLL
-      for (int i = 0; i < kLaneSums; ++i) row[offset + i * spacing()] = static_cast<float>(totals[i]);
+    ROPEKIT_NO_UNROLL
+    for (int base = first_team_of_warp(); base < jobs_; base += kTeams) {
+      const int index = base + threadIdx.x % kWarpLanes / kTeamThreads;
+      const Job job = locate(index, first_key, keys);
+      if constexpr (kUsual) {
+        score_usual(job, tile);
+      } else {
+        double totals[kOwnSums] = {};
+        if (key_.pairs > 0) add_pairs(job, totals);
+        for (int i = 0; i < key_.plain_count(); i += kChannelsPerSum) add_plain(job, i, totals);
+        if (index < jobs_) write_scores(job, 0, totals, tile);
+      }
     }
     __syncthreads();
   }
 
  private:
   static constexpr bool kUsual = kHeadDim != 0;
-  static constexpr int kTeamLanes = kUsual ? kHeadDim / (2 * kWidth) : 8;
-  using Total = std::conditional_t<kUsual, float, double>;  // A usual head has only one f32 sum.
-  static constexpr int kWarpTeams = kWarpLanes / kTeamLanes;
-  static constexpr int kSums = kBundleHeads * kTeamKeys;
-  static constexpr int kLaneSums = kSums / kTeamLanes;
-  static constexpr int kTeamWidth = kTeamLanes * kWidth;
-  static constexpr int kChannelsPerSum = 32 * kTeamLanes;  // A longer f32 sum could outgrow the error bound.
-  using Sums = float[kSums];                               // [head][key]
+  // A smaller team would take fewer instructions, but a thread's f32 sum could then outgrow the error bound.
+  static constexpr int kTeamThreads = kUsual ? 4 : 8;
+  static constexpr int kTeams = kScoreThreads / kTeamThreads;
+  // A thread works out the angles of only one pair of a usual head. With the larger, it has room to keep the
+  // step.
+  static constexpr bool kKeepsStep = kHeadDim == 128;
+  static constexpr int kFan = fan_of(kUsual);
+  static constexpr int kSums = kTeamHeads * kTeamKeys;
+  static constexpr int kOwnSums = kSums / kTeamThreads;
+  static constexpr int kTeamWidth = kTeamThreads * kWidth;
+  // A longer f32 sum could outgrow the error bound.
+  static constexpr int kChannelsPerSum = 32 * kTeamThreads;
+  using Sums = float[kSums];  // [head][key]
   // A load is widened a part at a time, or the keys would not fit in registers.
   static constexpr int kPart = std::min(kWidth, kSharedVector);
   using Loads = Vector<T, kWidth>[kTeamKeys];
@@ -79,48 +87,55 @@ class RealScorer {
   };
 
   struct Job {
-    const char* key[kTeamKeys];  // For a usual head, these point to the lane's own channels.
-    int offset;                  // Of the first key, in the round.
+    const char* key[kTeamKeys];  // For a usual head, these point to the thread's own channels.
+    int offset;                  // Of the first key, in the segment.
     int head;                    // The bundle's first, in the block.
     int heads;
   };
 
-  static __device__ __forceinline__ int lane() { return threadIdx.x % kTeamLanes; }
+  static __device__ __forceinline__ int rank() { return threadIdx.x % kTeamThreads; }
+  // Taking it from one lane shows the compiler that a warp agrees on it.
+  static __device__ __forceinline__ int first_team_of_warp() {
+    return __shfl_sync(kEveryLane, static_cast<int>(threadIdx.x / kTeamThreads), 0);
+  }
+  // Of a team's `kTeamHeads`, the one whose scores this thread is left with.
+  static __device__ __forceinline__ int own_head() { return rank() * kTeamHeads / kTeamThreads; }
+  [[nodiscard]] __device__ __forceinline__ int segment() const {
+    return kUsual ? kTeamKeys * spacing() : plan_.segment;
+  }
   // Between the keys of a job.
   [[nodiscard]] __device__ __forceinline__ int spacing() const { return 1 << spacing_bits(); }
   [[nodiscard]] __device__ __forceinline__ int spacing_bits() const {
     return kUsual ? usual_spacing_bits(kHeadDim) : plan_.spacing_bits;
   }
 
+  // The threads of a usual team read different heads at once, so its rows all start on one bank.
   [[nodiscard]] __device__ __forceinline__ float* query_of(int head, int channel) const {
-    return shared_at<float>(plan_.shared.queries) +
-           head * (kUsual ? shared_row(kHeadDim) : plan_.query_stride) + skewed(channel, kSharedVector);
+    if constexpr (kUsual) return shared_at<float>(kScorerOffset) + head * kHeadDim + channel;
+    return shared_at<float>(kScorerOffset) + head * plan_.query_stride + skewed(channel, kSharedVector);
   }
-  [[nodiscard]] __device__ __forceinline__ float* angle_of(int offset, int slot) const {
-    return shared_at<float>(plan_.shared.angles) +
-           offset * (kUsual ? shared_row(kHeadDim) : plan_.angle_stride) + skewed(2 * slot, kSharedVector);
+  [[nodiscard]] __device__ __forceinline__ int angle_stride() const {
+    return kUsual ? usual_angle_stride(kHeadDim) : plan_.angle_stride;
+  }
+  [[nodiscard]] __device__ __forceinline__ float* angle_of(int offset, int column) const {
+    return shared_at<float>(plan_.shared.angles) + offset * angle_stride() +
+           skewed(2 * column, kSharedVector);
   }
 
-  // A wide lane loads from both halves of the rotary slice, whatever the pairing. Interleaved, each load
+  // A wide thread loads from both halves of the rotary slice, whatever the pairing. Interleaved, each load
   // holds whole pairs.
   [[nodiscard]] __device__ __forceinline__ bool whole_pairs() const { return kWidth > 1 && key_.interleaved; }
 
-  __device__ __forceinline__ void stage_bundles() const {
-    if (static_cast<int>(threadIdx.x) >= block_.bundles) return;
-    const int bundle = block_.first_bundle + threadIdx.x;
-    shared_at<BundlePlace>(plan_.shared.bundles)[threadIdx.x] = {
-        plan_.bundles.kv_head(bundle) * content_.k_head_stride,
-        plan_.bundles.first_head(bundle) - block_.first_head, plan_.bundles.heads(bundle)};
-  }
-
-  // Scales the queries. A team takes a head.
+  // Widens the queries, and scales their pass-through channels. A team takes a head.
   __device__ __forceinline__ void stage_wide_queries() const {
-    const auto rotary_scale = static_cast<float>(content_.rotary_scale),
-               plain_scale = static_cast<float>(content_.scale);
-    for (int head = threadIdx.x / kTeamLanes; head < block_.heads; head += kScoreThreads / kTeamLanes) {
+    const auto plain_scale = static_cast<float>(content_.scale);
+    ROPEKIT_UNROLL
+    for (int base = 0; base < kMostBlockHeads; base += kTeams) {
+      const int head = base + threadIdx.x / kTeamThreads;
+      if (head >= block_.heads) break;
       const char* query = content_.query(block_.first_head + head);
       for (int first = 0; first < key_.head_dim; first += kTeamWidth) {
-        const int channel = first + lane() * kWidth;
+        const int channel = first + rank() * kWidth;
         if (!kUsual && channel >= key_.head_dim) break;
         const bool rotary = kUsual || (channel >= key_.offset && channel < key_.offset + 2 * key_.pairs);
         const auto values = Vector<T, kWidth>::load(query, channel);
@@ -128,26 +143,26 @@ class RealScorer {
         for (int part = 0; part < kWidth; part += kPart) {
           Floats<kPart> scaled;
           ROPEKIT_UNROLL
-          for (int i = 0; i < kPart; ++i)
-            scaled.of[i] = (rotary ? rotary_scale : plain_scale) * values[part + i];
+          for (int i = 0; i < kPart; ++i) scaled.of[i] = (rotary ? 1 : plain_scale) * values[part + i];
           scaled.store(query_of(head, channel) + part);
         }
       }
     }
   }
 
-  // The same for any alignment. It also rotates the queries, if the keys are rotated already.
+  // The same for any alignment. It also rotates and scales their pairs, if the keys are rotated already.
   __device__ __forceinline__ void stage_queries() const {
     const Channels channels = Channels::of(spec_);
     const auto read = [&](int head, int channel, double scale) {
       return static_cast<float>(scale) *
              Vector<T, 1>::load(content_.query(block_.first_head + head), channel)[0];
     };
+    const double pair_scale = content_.rotated ? content_.rotary_scale : 1;
     for (int pair = threadIdx.x % kWarpLanes; pair < channels.pairs; pair += kWarpLanes) {
       const Angle angle = unit_angle(phase_of(content_.rotated ? query_ : 0, as_generic(spec_.step)[pair]));
       for (int head = threadIdx.x / kWarpLanes; head < block_.heads; head += kScoreThreads / kWarpLanes) {
-        float x = read(head, channels.x(pair), content_.rotary_scale);
-        float y = read(head, channels.y(pair), content_.rotary_scale);
+        float x = read(head, channels.x(pair), pair_scale);
+        float y = read(head, channels.y(pair), pair_scale);
         rotate_pair(x, y, angle);
         *query_of(head, channels.x(pair)) = x;
         *query_of(head, channels.y(pair)) = y;
@@ -160,86 +175,181 @@ class RealScorer {
     }
   }
 
-  // The angles of the round that starts at the signed distance `start`, in the order that lanes meet the
-  // pairs. Only a job's first key has its angle worked out. The others turn on from there, by angles that the
-  // whole round shares, which takes four instructions in place of twenty-five.
-  __device__ __forceinline__ void stage_angles(int64_t start) const {
-    const int slot_bits = key_.pairs > kWarpLanes ? 6 : 5;
+  // The columns of the angles have the pairs in the order that a team meets them.
+  [[nodiscard]] __device__ __forceinline__ uint64_t step_of(int column) const {
+    const int twice =
+        column / kWidth * kWidth + 2 * column % kWidth + 2 * (column % kWidth) / kWidth * key_.pairs;
+    return as_generic(spec_.step)[whole_pairs() ? twice / 2 : column];
+  }
+
+  // Calls `visit(column, step, own, sharers)` for this thread's pairs. Each has `sharers` threads, of which
+  // this one is the `own`-th.
+  template <class Visit>
+  __device__ __forceinline__ void for_each_column(const Visit& visit) const {
+    const int column_bits = key_.pairs > kWarpLanes ? 6 : 5, columns = 1 << column_bits;
     ROPEKIT_NO_UNROLL
-    for (int slot = threadIdx.x & ((1 << slot_bits) - 1); slot < key_.pairs; slot += 1 << slot_bits) {
-      const int twice =
-          slot / kWidth * kWidth + 2 * slot % kWidth + 2 * (slot % kWidth) / kWidth * key_.pairs;
-      const uint64_t step = as_generic(spec_.step)[whole_pairs() ? twice / 2 : slot];
-      Angle further[kTeamKeys];
-      ROPEKIT_UNROLL
-      for (int k = 1; k < kTeamKeys; ++k) further[k] = unit_angle(phase_of(k, step << spacing_bits()));
-      const int own = threadIdx.x >> slot_bits, stride = kScoreThreads >> slot_bits;
-      uint64_t turns = static_cast<uint64_t>(start + own) * step;
-      for (int others = 0; others < spacing(); others += stride, turns += stride * step) {
-        const int offset = others + own;
-        if (!kUsual && offset >= spacing()) break;
-        const Angle first = unit_angle(phase_of(1, turns));
-        ROPEKIT_UNROLL
-        for (int k = 0; k < kTeamKeys; ++k) {
-          Angle angle = first;
-          if (k > 0) rotate_pair(angle.cos, angle.sin, further[k]);
-          Floats<2>{{angle.cos, angle.sin}}.store(angle_of(offset + k * spacing(), slot));
-        }
-      }
+    for (int column = threadIdx.x & (columns - 1); kUsual || column < key_.pairs; column += columns) {
+      visit(column, kKeepsStep ? step_ : step_of(column), static_cast<int>(threadIdx.x >> column_bits),
+            kScoreThreads >> column_bits);
+      if (kUsual) break;
     }
   }
 
-  // A position with no key reads the nearest one, and its score is never used.
-  [[nodiscard]] __device__ __forceinline__ Job locate(int index, int64_t first, Range keys) const {
-    const BundlePlace bundle =
-        shared_at<BundlePlace>(plan_.shared.bundles)[lesser(index >> spacing_bits(), block_.bundles - 1)];
-    // A usual head has teams enough for every offset, so a team keeps its offset from job to job.
-    Job job{{},
-            (kUsual ? static_cast<int>(threadIdx.x / kTeamLanes) : index) & (spacing() - 1),
-            bundle.head,
-            bundle.heads};
-    const auto missing = static_cast<int>(keys.first - first),
-               last = static_cast<int>(keys.end - 1 - keys.first);
-    const char* first_key = content_.key(keys.first, 0) + bundle.key_head;
+  // The angles from the middle of a fan to its later half, times the pairs' scale. They follow the segment's.
+  __device__ __forceinline__ void stage_fan() const {
+    const auto scale = static_cast<float>(content_.rotary_scale);
+    for_each_column([&](int column, uint64_t step, int own, int sharers) {
+      for (int others = 0; others < kFan / 2; others += sharers) {
+        const unsigned nth = others + own;
+        if (!kUsual && nth >= kFan / 2) break;
+        store(scaled(unit_angle(phase_of(2 * nth + 1, step / 2)), {scale, scale}),
+              angle_of(segment() + others + own, column));
+      }
+    });
+  }
+
+  // The angles of the segment that starts at the signed distance `start`. Only the middle of each fan is
+  // worked out. Its keys turn both ways from there, which takes three instructions in place of twenty-five.
+  __device__ __forceinline__ void stage_angles(int64_t start) const {
+    for_each_column([&](int column, uint64_t step, int own, int sharers) {
+      Vector<float, 2> outward[kFan / 2];
+      ROPEKIT_UNROLL
+      for (int i = 0; i < kFan / 2; ++i) outward[i] = Vector<float, 2>::load(angle_of(segment() + i, column));
+      uint64_t turns = static_cast<uint64_t>(start + own * kFan) * step + (kFan - 1) * (step / 2);
+      for (int others = 0; others < segment(); others += sharers * kFan, turns += sharers * kFan * step) {
+        const int offset = others + own * kFan + kFan / 2;
+        if (!kUsual && offset >= segment()) break;
+        const Angle middle = unit_angle(phase_of(1, turns));
+        ROPEKIT_UNROLL
+        for (int i = 0; i < kFan / 2; ++i) {
+          // Both ways share these products.
+          const float cos = multiply(middle.cos, outward[i][0]), sin = multiply(middle.sin, outward[i][0]);
+          const auto turned = [&](float by) {
+            return Angle{multiply_add(-middle.sin, by, cos), multiply_add(middle.cos, by, sin)};
+          };
+          store(turned(outward[i][1]), angle_of(offset + i, column));
+          store(turned(-outward[i][1]), angle_of(offset - 1 - i, column));
+        }
+      }
+    });
+  }
+
+  static __device__ __forceinline__ void store(Angle angle, float* to) {
+    Floats<2>{{angle.cos, angle.sin}}.store(to);
+  }
+
+  // A position with no key reads the last one, and its score is never used.
+  [[nodiscard]] __device__ __forceinline__ Job locate(int index, const char* first_key,
+                                                      SegmentKeys keys) const {
+    const int nth_bundle = index >> spacing_bits();
+    const BundlePlace bundle = shared_at<BundlePlace>(
+        plan_.shared.bundles)[kUsual ? nth_bundle : lesser(nth_bundle, block_.bundles - 1)];
+    Job job{{}, index & (spacing() - 1), bundle.head, bundle.heads};
+    const char* own_channels = first_key + bundle.key_head + (kUsual ? rank() * kKeyLoadBytes : 0);
     ROPEKIT_UNROLL
     for (int k = 0; k < kTeamKeys; ++k) {
-      const unsigned nth = greater(0, lesser(job.offset + k * spacing() - missing, last));
-      job.key[k] =
-          kUsual ? first_key + (nth * static_cast<uint32_t>(content_.k_key_stride) + lane() * kKeyLoadBytes)
-                 : first_key + nth * content_.k_key_stride;
+      const int nth = lesser<unsigned>(job.offset - keys.first + k * spacing(), keys.end - 1 - keys.first);
+      job.key[k] = kUsual ? advance(own_channels, nth, static_cast<int32_t>(content_.k_key_stride))
+                          : own_channels + nth * content_.k_key_stride;
     }
     return job;
   }
 
-  __device__ __forceinline__ void add_pairs(const Job& job, Total* totals) const {
+  // A thread asks for all of its channels at once. It rotates them a part at a time, and each part meets all
+  // of the bundle's heads. They come in *quads* of `kTeamHeads`: scoring a head that a quad lacks costs less
+  // than the tests would.
+  __device__ __forceinline__ void score_usual(const Job& job, Tile tile) const {
+    constexpr int kLoads = kHeadDim / 2 / kTeamWidth;
+    constexpr int kQuads = kUsualBundleHeads / kTeamHeads;
+    const auto for_each_quad = [&](const auto& visit) {
+      ROPEKIT_UNROLL
+      for (int quad = 0; quad < kQuads; ++quad) {
+        if (quad == 0 || quad * kTeamHeads < plan_.bundles.size) visit(quad);
+      }
+    };
+    Loads lows[kLoads], highs[kLoads];
+    ROPEKIT_UNROLL
+    for (int i = 0; i < kLoads; ++i) {
+      load(job, i * kTeamWidth, lows[i]);
+      load(job, i * kTeamWidth + kHeadDim / 2, highs[i]);
+    }
+    // The n-th head that a thread scores in a quad is `n ^ own_head()`.
+    const auto* bundle = reinterpret_cast<const char*>(query_of(job.head, 0));
+    const unsigned own = (own_head() * kHeadDim + rank() * kWidth) * sizeof(float);
+    const float* queries[kTeamHeads];
+    ROPEKIT_UNROLL
+    for (int nth = 0; nth < kTeamHeads; ++nth)
+      queries[nth] =
+          reinterpret_cast<const float*>(bundle + (own ^ nth * kHeadDim * unsigned{sizeof(float)}));
+    const float* angles = angle_of(job.offset, rank() * kWidth);
+    constexpr int kPairs = kLoads * kWidth;
+    Sums sums[kQuads];
+    ROPEKIT_UNROLL
+    for (int n = 0; n < kPairs; n += kPart) {
+      const int i = n / kWidth, part = n % kWidth;
+      Values a, b;
+      widen_part(lows[i], part, a);
+      widen_part(highs[i], part, b);
+      rotate(angles + skewed(2 * i * kTeamWidth, kSharedVector), part, a, b);
+      for_each_quad([&](int quad) {
+        // Cleared here, a quad that the bundle lacks costs nothing.
+        if (n == 0) {
+          ROPEKIT_UNROLL
+          for (float& sum : sums[quad]) sum = 0;
+        }
+        ROPEKIT_UNROLL
+        for (int nth = 0; nth < kTeamHeads; ++nth) {
+          const float* query = queries[nth] + quad * kTeamHeads * kHeadDim + i * kTeamWidth + part;
+          add_products(query, a, sums[quad] + nth * kTeamKeys);
+          add_products(query + kHeadDim / 2, b, sums[quad] + nth * kTeamKeys);
+        }
+        if (n + kPart < kPairs) return;
+        add_over_team(sums[quad]);
+        write_scores(job, quad * kTeamHeads, sums[quad], tile);
+      });
+    }
+  }
+
+  // Writes the sums that `add_over_team` left with this thread, for the bundle's heads from the `first` on.
+  template <class Score>
+  __device__ __forceinline__ void write_scores(const Job& job, int first, const Score* scores,
+                                               Tile tile) const {
+    if (first >= job.heads - own_head()) return;
+    const int offset = job.offset + rank() * kOwnSums % kTeamKeys * spacing();
+    ROPEKIT_UNROLL
+    for (int i = 0; i < kOwnSums; ++i)
+      tile(job.head + own_head() + first, offset + i * spacing()) = static_cast<float>(scores[i]);
+  }
+
+  __device__ __forceinline__ void add_pairs(const Job& job, double* totals) const {
     Sums sums = {};
-    for (int slot = lane() * kWidth; kUsual || slot < key_.pairs; slot += kTeamWidth) {
-      const int low = whole_pairs() ? key_.offset + slot : key_.x(slot);
-      const int high = whole_pairs() ? low + key_.pairs : key_.y(slot);
+    for (int column = rank() * kWidth; column < key_.pairs; column += kTeamWidth) {
+      const int low = whole_pairs() ? key_.offset + column : key_.x(column);
+      const int high = whole_pairs() ? low + key_.pairs : key_.y(column);
       Loads lows, highs;
-      load(job, kUsual ? 0 : low, lows);
-      load(job, kUsual ? kHeadDim / 2 : high, highs);
+      load(job, low, lows);
+      load(job, high, highs);
       ROPEKIT_UNROLL
       for (int part = 0; part < kWidth; part += kPart) {
         Values a, b;
         widen_part(lows, part, a);
         widen_part(highs, part, b);
-        rotate(job, slot, part, a, b);
+        rotate(angle_of(job.offset, column), part, a, b);
         for_each_head(job, [&](int head, int first_sum) {
           add_products(query_of(head, low) + part, a, sums + first_sum);
           add_products(query_of(head, high) + part, b, sums + first_sum);
         });
       }
-      if (kUsual) break;  // The team covers the head at once.
     }
-    add_over_team(sums, totals);
+    add_to_totals(sums, totals);
   }
 
-  // Pass-through channels from the `first` of them on. A lane loads twice before it multiplies, as for pairs.
-  __device__ __forceinline__ void add_plain(const Job& job, int first, Total* totals) const {
+  // Pass-through channels from the `first` of them on. A thread loads twice before it multiplies, as for
+  // pairs.
+  __device__ __forceinline__ void add_plain(const Job& job, int first, double* totals) const {
     const int end = lesser(first + kChannelsPerSum, key_.plain_count());
     Sums sums = {};
-    for (int i = first + lane() * kWidth; i < end; i += 2 * kTeamWidth) {
+    for (int i = first + rank() * kWidth; i < end; i += 2 * kTeamWidth) {
       const bool both = i + kTeamWidth < end;
       const int low = key_.plain(i), high = both ? key_.plain(i + kTeamWidth) : low;
       Loads lows, highs;
@@ -256,7 +366,7 @@ class RealScorer {
         });
       }
     }
-    add_over_team(sums, totals);
+    add_to_totals(sums, totals);
   }
 
   static __device__ __forceinline__ void load(const Job& job, int channel, Loads& loads) {
@@ -270,10 +380,11 @@ class RealScorer {
       values[i / kPart][i % kPart] = loads[i / kPart][part + i % kPart];
   }
 
-  __device__ __forceinline__ void rotate(const Job& job, int slot, int part, Values& a, Values& b) const {
+  // `row` has the angles of the load's pairs for the job's first key.
+  __device__ __forceinline__ void rotate(const float* row, int part, Values& a, Values& b) const {
     constexpr int kEach = kWidth == 1 ? 1 : 2;  // The angles in one read.
     const auto angles = [&](int k, int i) {
-      return Vector<float, 2 * kEach>::load(angle_of(job.offset + k * spacing(), slot) + 2 * i);
+      return Vector<float, 2 * kEach>::load(row + k * spacing() * angle_stride() + 2 * i);
     };
     if (whole_pairs()) {
       ROPEKIT_UNROLL
@@ -310,28 +421,30 @@ class RealScorer {
   template <class Visit>
   static __device__ __forceinline__ void for_each_head(const Job& job, const Visit& visit) {
     ROPEKIT_UNROLL
-    for (int head = 0; head < kBundleHeads; ++head) {
-      // A usual bundle is full, or nearly. Scoring a head that it lacks costs less than the tests would.
-      if (!kUsual && head > 0 && head >= job.heads) break;
+    for (int head = 0; head < kTeamHeads; ++head) {
+      if (head > 0 && head >= job.heads) break;
       visit(job.head + head, head * kTeamKeys);
     }
   }
 
-  // Each exchange halves the sums that a lane keeps, until lane i has the team's i-th few.
-  template <int kFlip = kTeamLanes / 2>
-  static __device__ __forceinline__ void add_over_team(Sums& sums, Total* totals) {
-    if constexpr (kFlip == 0) {
-      ROPEKIT_UNROLL
-      for (int i = 0; i < kLaneSums; ++i) totals[i] += sums[i];
-    } else {
-      const bool upper = (lane() & kFlip) != 0;
-      ROPEKIT_UNROLL
-      for (int i = 0; i < kFlip * kLaneSums; ++i) {
-        const float low = sums[i], high = sums[i + kFlip * kLaneSums];
-        sums[i] = (upper ? high : low) + __shfl_xor_sync(kEveryLane, upper ? low : high, kFlip);
-      }
-      add_over_team<kFlip / 2>(sums, totals);
+  // Each exchange halves the sums that a thread keeps, until the first few of rank i are the team's i-th few.
+  // A usual team's threads each put their own head first, so they need not choose which sums to give away.
+  template <int kFlip = kTeamThreads / 2>
+  static __device__ __forceinline__ void add_over_team(Sums& sums) {
+    constexpr int kKept = kFlip * kOwnSums;
+    const bool upper = !kUsual && (rank() & kFlip) != 0;
+    ROPEKIT_UNROLL
+    for (int i = 0; i < kKept; ++i) {
+      const float low = sums[i], high = sums[i + kKept];
+      sums[i] = (upper ? high : low) + __shfl_xor_sync(kEveryLane, upper ? low : high, kFlip);
     }
+    if constexpr (kFlip > 1) add_over_team<kFlip / 2>(sums);
+  }
+
+  static __device__ __forceinline__ void add_to_totals(Sums& sums, double* totals) {
+    add_over_team(sums);
+    ROPEKIT_UNROLL
+    for (int i = 0; i < kOwnSums; ++i) totals[i] += sums[i];
   }
 
   const Spec& spec_;
@@ -339,7 +452,9 @@ class RealScorer {
   const ScorePlan& plan_;
   int64_t query_;
   const HeadBlock& block_;
-  Channels key_;  // What is left to rotate in a key.
+  int jobs_;
+  Channels key_;   // What is left to rotate in a key.
+  uint64_t step_;  // Only with `kKeepsStep`.
 };
 
 }  // namespace ropekit::detail::gpu

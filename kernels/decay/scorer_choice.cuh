@@ -25,13 +25,4 @@ void with_scorer(const Spec& spec, const Content& content, const ScorePlan& plan
   });
 }
 
-inline Grid grid_of(const ScorePlan& plan) {
-  return line_of_blocks(plan.blocks(), dim3(kScoreThreads), plan.shared.bytes);
-}
-
-// For a kernel that strides over `items`.
-inline Grid strided_grid(int64_t items) {
-  return line_of_blocks(lesser<int64_t>(ceil_div(items, kScoreThreads), kStridedBlocks), dim3(kScoreThreads));
-}
-
 }  // namespace ropekit::detail::gpu

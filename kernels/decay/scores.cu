@@ -1,35 +1,56 @@
 #include "kernels/decay/decay.hpp"
+#include "kernels/decay/reduce_segment.cuh"
 #include "kernels/decay/scorer_choice.cuh"
 
 namespace ropekit::detail::gpu {
 
-struct ScoresParams {
-  Spec spec;
-  ScoresProblem problem;
-  ScorePlan plan;
-};
-
-// With all the resident blocks, 16-bit keys would spill on sm_90.
-template <class Scorer>
-static __global__ void __launch_bounds__(kScoreThreads, kResidentScoreBlocks - 1)
-    scores_kernel(const __grid_constant__ ScoresParams p) {
-  const KeyLine& line = p.problem.line;
-  const BlockWork& work = find_work(p.plan);
-  const Scorer scorer(p.spec, p.problem.content, line.query, p.plan, work.block);
-  const ScoreTile tile(p.plan, 0);
-  for (int64_t start = p.plan.spans.start(work.index); start < work.span.end; start += p.plan.round) {
-    for (int side = 0; side < kSides; ++side) {
-      const RoundSide round = line.round(side, start, p.plan.round);
-      if (round.keys.empty()) continue;
-      scorer.score(round.first, round.keys, tile);
-      for (unsigned i = threadIdx.x; i < static_cast<unsigned>(work.block.heads * p.plan.round);
-           i += kScoreThreads) {
-        const int head = i / p.plan.round, offset = i % p.plan.round;
-        if (!round.keys.holds(round.first + offset)) continue;
-        p.problem.scores.row(work.block.first_head + head)[round.first + offset] = tile(head, offset);
-      }
+template <class Tile>
+static __device__ __forceinline__ void write_segment(const ScoresParams& p, const HeadBlock& block,
+                                                     const Segment& segment) {
+  const ScorePlan& plan = p.plan.scores;
+  ROPEKIT_NO_UNROLL
+  for (int side = 0; side < plan.sides; ++side) {
+    const ShortRange held = segment.held(side);
+    if (held.empty()) continue;
+    const SegmentKeys keys = segment.keys(side, held);
+    const int64_t first = p.problem.line.query + segment.start(side);
+    ROPEKIT_NO_UNROLL
+    for (int i = threadIdx.x; i < block.heads * plan.segment; i += kScoreThreads) {
+      const int head = (i >> plan.spacing_bits) / kTeamKeys, key = i & (plan.segment - 1);
+      if (keys.first <= key && key < keys.end)
+        p.scores.row(block.first_head + head)[first + key] = Tile(plan, side)(head, key);
     }
   }
+}
+
+// A block walks the segments of its span, of which there is at least one.
+template <class Scorer>
+static __global__ void __launch_bounds__(kScoreThreads, Scorer::kBlocks)
+    scores_kernel(const __grid_constant__ ScoresParams p) {
+  using Tile = typename Scorer::Tile;
+  const ScorePlan& plan = p.plan.scores;
+  const HeadBlock& block = stage_heads(plan, p.problem.content);
+  const Scorer scorer(p.spec, p.problem.content, p.problem.line.query, plan, block);
+  Segment segment(plan, own_span(plan).first);
+  do {
+    int side = 0;
+    ROPEKIT_NO_UNROLL
+    do {
+      const ShortRange held = segment.held(side);
+      if (!held.empty()) scorer.score(segment.start(side), segment.keys(side, held), Tile(plan, side));
+    } while (++side < plan.sides);
+    p.scores.data != nullptr ? write_segment<Tile>(p, block, segment)
+                             : reduce_segment<Tile>(p, block, segment);
+  } while (segment.advance_within(own_span(plan)));
+}
+
+void launch_scores(const Launcher& launcher, const ScoresParams& params) {
+  const ScorePlan& plan = params.plan.scores;
+  const Grid grid{dim3(plan.bundles.blocks(), plan.spans.count), dim3(kScoreThreads),
+                  static_cast<size_t>(plan.shared.bytes)};
+  with_scorer(params.spec, params.problem.content, plan, [&](auto* scorer) {
+    launcher.launch(listed<scores_kernel<std::remove_pointer_t<decltype(scorer)>>>, grid, params);
+  });
 }
 
 static __global__ void mask_kernel(const __grid_constant__ ScoresProblem problem) {
@@ -41,13 +62,13 @@ static __global__ void mask_kernel(const __grid_constant__ ScoresProblem problem
 
 void run(const Spec& spec, const ScoresProblem& problem, const Target& target) {
   const Launcher launcher(target);
-  const ScorePlan plan = plan_scores(spec, problem.line, problem.content);
   const int64_t visible = problem.line.visible().end;
   if (visible > 0) {
-    with_scorer(spec, problem.content, plan, [&](auto* scorer) {
-      launcher.launch(listed<scores_kernel<std::remove_pointer_t<decltype(scorer)>>>, grid_of(plan),
-                      ScoresParams{spec, problem, plan});
-    });
+    ScoresParams params{spec, {}, {}, problem.scores};
+    params.problem.line = problem.line;
+    params.problem.content = problem.content;
+    params.plan.scores = plan_scores(spec, problem.line, problem.content);
+    launch_scores(launcher, params);
   }
   if (visible < problem.line.num_keys)
     launcher.launch(listed<mask_kernel>, strided_grid(problem.line.num_keys - visible), problem);

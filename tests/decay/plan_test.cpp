@@ -25,7 +25,7 @@ TEST(DecayPlan, FitsSharedMemoryAndCoversEveryDistanceForAnyHead) {
         const ScorePlan plan =
             plan_for(head_dim, std::min(head_dim / 2, kMaxPairs), dtype, q_heads, kv_heads);
         EXPECT_LE(plan.shared.bytes, 48 * 1024);
-        EXPECT_GE(plan.round, kTeamKeys);
+        EXPECT_GE(plan.segment, kTeamKeys);
         EXPECT_EQ(plan.spans[plan.spans.count - 1].end, (int64_t{1} << 31) - 5);
         const HeadBlock last = HeadBlock::of(plan.bundles, plan.bundles.blocks() - 1);
         EXPECT_EQ(last.first_head + last.heads, q_heads);
@@ -40,6 +40,17 @@ TEST(DecayPlan, KeepsEachGroupInOneBlockSoThatAKeyIsReadOnce) {
       const Bundles bundles = plan_for(128, 64, dtype, 8 * group, 8).bundles;
       for (int block = 0; block < bundles.blocks(); ++block)
         EXPECT_EQ(HeadBlock::of(bundles, block).heads % group, 0);
+    }
+  }
+}
+
+TEST(DecayPlan, RotatesAKeyOnceForUpToEightHeadsAndKeepsTheCompiledSegment) {
+  for (const int head_dim : {64, 128}) {
+    for (int group = 3; group <= 71; ++group) {
+      const ScorePlan plan = plan_for(head_dim, head_dim / 2, DType::bf16, 16 * group, 16);
+      ASSERT_TRUE(plan.usual_head);
+      EXPECT_EQ(plan.bundles.per_group, (group + 7) / 8);
+      EXPECT_EQ(plan.segment, kTeamKeys << usual_spacing_bits(head_dim)) << group;
     }
   }
 }

@@ -39,7 +39,8 @@ TEST_P(Bucketing, RealKeysMatchTheOracleAtAnyBucketSize) {
   EXPECT_TRUE(matches_oracle(device(), decay, {1, 7, 128, 300, kWidest}));
 }
 
-// The CPU reduces runs of such buckets together, where a round has them on one side of the query or on both.
+// The CPU reduces runs of such buckets together, where a segment has them on one side of the query or on
+// both.
 TEST_P(Bucketing, SmallBucketsMatchTheOracleOnEitherSide) {
   for (const int query : {-9, 130, 700}) {
     DecayCase decay{.rope = one_pair(), .keys = Keys::fixed, .num_keys = 600, .query = query};
@@ -50,9 +51,23 @@ TEST_P(Bucketing, SmallBucketsMatchTheOracleOnEitherSide) {
   }
 }
 
-// Enough keys that a span has three rounds, even on a GPU. They are all one key, by a stride of zero.
-TEST_P(Bucketing, CarriesBucketsFromOneRoundToTheNext) {
-  if (device().is_oracle()) GTEST_SKIP() << "the oracle has no rounds";
+// With this many heads, a GPU thread reduces a whole segment of one head.
+TEST_P(Bucketing, WholeSegmentsOfManyHeadsMatchTheOracle) {
+  for (const auto& [head_dim, query] : {std::pair<int, int64_t>{128, 65}, {64, -(int64_t{1} << 31)}}) {
+    const DecayCase decay{.rope = {.head_dim = head_dim, .pairing = Pairing::split_half, .theta = 1e4},
+                          .keys = Keys::real,
+                          .num_keys = 135,
+                          .query = query,
+                          .dtype = DType::bf16,
+                          .q_heads = 21,
+                          .kv_heads = 3};
+    EXPECT_TRUE(matches_oracle(device(), decay, {query > 0 ? 48 : (int64_t{1} << 31) + 70}));
+  }
+}
+
+// Enough keys that a span has three segments, even on a GPU. They are all one key, by a stride of zero.
+TEST_P(Bucketing, CarriesBucketsFromOneSegmentToTheNext) {
+  if (device().is_oracle()) GTEST_SKIP() << "the oracle has no segments";
   constexpr int64_t kKeys = 550000, kSize = 500;
   constexpr int64_t kBuckets = kKeys / kSize;
   StagedDecay staged(device(), {.rope = one_pair(), .keys = Keys::real, .scale = 1, .q_heads = 2});

@@ -133,6 +133,24 @@ TEST_P(Scores, ThousandsOfEqualPassThroughChannelsKeepTheBound) {
   }
 }
 
+// An f32 sum that starts with the large channel drops each of the others.
+TEST_P(Scores, OneLargeChannelAmongTinyOnesKeepsTheBound) {
+  constexpr double kTiny = 0x1.fp-25;
+  for (const int head_dim : {64, 128}) {
+    StagedDecay staged(device(), {.rope = head_of(head_dim),
+                                  .keys = Keys::real,
+                                  .num_keys = 1,
+                                  .scale = 1,
+                                  .dtype = DType::bf16,
+                                  .q_heads = 8,
+                                  .every_value = 1});
+    for (int channel = 1; channel < head_dim; ++channel) staged.set_key(0, 0, channel, kTiny);
+    // The pairs' magnitudes add up to the square root of 2.
+    for (const double score : staged.scores())
+      EXPECT_NEAR(score, 1 + (head_dim - 1) * kTiny, 1e-6 * std::sqrt(2) * head_dim / 64);
+  }
+}
+
 TEST_P(Scores, MatchTheOracleWithMoreHeadsThanOneBlockHolds) {
   for (const auto& [q_heads, kv_heads] : {std::pair{35, 35}, {70, 2}, {66, 11}}) {
     const DecayCase decay{.rope = head_of(32),
@@ -142,6 +160,28 @@ TEST_P(Scores, MatchTheOracleWithMoreHeadsThanOneBlockHolds) {
                           .q_heads = q_heads,
                           .kv_heads = kv_heads};
     EXPECT_TRUE(matches_oracle(device(), decay, {4}));
+  }
+}
+
+// A GPU has kernels of their own for these heads, which score a group four heads at a time.
+TEST_P(Scores, MatchTheOracleForModelsGroups) {
+  uint64_t seed = 0;
+  for (const int head_dim : {64, 128}) {
+    for (const auto& [group, kv_heads] :
+         {std::pair{3, 11}, {5, 2}, {6, 6}, {7, 1}, {8, 5}, {12, 3}, {35, 1}}) {
+      ++seed;
+      const DecayCase decay{
+          .rope = head_of(head_dim, seed % 2 == 0 ? Pairing::interleaved : Pairing::split_half),
+          .keys = Keys::real,
+          .num_keys = 9,
+          .query = 5,
+          .dtype = seed % 3 == 0 ? DType::f16 : DType::bf16,
+          .q_heads = group * kv_heads,
+          .kv_heads = kv_heads,
+          .layout = seed % 4 == 0 ? KeyLayout::reversed : KeyLayout::token_major,
+          .seed = seed};
+      EXPECT_TRUE(matches_oracle(device(), decay, {4}));
+    }
   }
 }
 

@@ -15,10 +15,10 @@ struct Bundles {
   int per_block;
   int count;
 
-  static Bundles of(const Content& content, int most_block_heads) {
+  static Bundles of(const Content& content, int most_block_heads, int most_bundle_heads = kBundleHeads) {
     Bundles bundles{};
     bundles.group = content.group();
-    bundles.size = lesser(lesser(bundles.group, +kBundleHeads), most_block_heads);
+    bundles.size = lesser(lesser(bundles.group, most_bundle_heads), most_block_heads);
     bundles.per_group = static_cast<int>(ceil_div(bundles.group, bundles.size));
     bundles.count = bundles.per_group * content.kv_heads;
     // Blocks of even size, and of whole groups where one fits, so that no other block reads the same keys.
@@ -31,13 +31,18 @@ struct Bundles {
 
   [[nodiscard]] ROPEKIT_HD int blocks() const { return (count + per_block - 1) / per_block; }
   [[nodiscard]] ROPEKIT_HD int first_bundle(int block) const { return lesser(block * per_block, count); }
-  [[nodiscard]] ROPEKIT_HD int kv_head(int bundle) const { return bundle / per_group; }
+  // The test spares a GPU the division, since a bundle is often a whole group.
+  [[nodiscard]] ROPEKIT_HD int kv_head(int bundle) const {
+    return per_group == 1 ? bundle : bundle / per_group;
+  }
+  // The heads of its group that come before a bundle.
+  [[nodiscard]] ROPEKIT_HD int heads_before(int bundle) const {
+    return (bundle - kv_head(bundle) * per_group) * size;
+  }
   [[nodiscard]] ROPEKIT_HD int first_head(int bundle) const {
-    return kv_head(bundle) * group + bundle % per_group * size;
+    return kv_head(bundle) * group + heads_before(bundle);
   }
-  [[nodiscard]] ROPEKIT_HD int heads(int bundle) const {
-    return lesser(size, group - bundle % per_group * size);
-  }
+  [[nodiscard]] ROPEKIT_HD int heads(int bundle) const { return lesser(size, group - heads_before(bundle)); }
 };
 
 // One block's bundles, and their query heads.
