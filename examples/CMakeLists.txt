@@ -12,6 +12,12 @@ target_link_libraries(joint_streams PRIVATE ropekit_static)
 add_test(NAME Example.JointStreams COMMAND joint_streams)
 set_tests_properties(Example.JointStreams PROPERTIES PASS_REGULAR_EXPRESSION "is 128\\.00, from 128 heads")
 
+enable_language(C)
+add_executable(fused_step fused_step.c)
+target_link_libraries(fused_step PRIVATE ropekit_static)
+add_test(NAME Example.FusedStep COMMAND fused_step)
+set_tests_properties(Example.FusedStep PROPERTIES PASS_REGULAR_EXPRESSION "key .1\\.5282, 2\\.3800. and the value 7")
+
 if(ROPEKIT_WITH_CUDA)
   add_executable(decode_loop decode_loop.cu)
   target_link_libraries(decode_loop PRIVATE ropekit_static ropekit_thrust)

@@ -7,7 +7,8 @@
 
 namespace ropekit::detail::gpu {
 
-// Division in two instructions, where a GPU would take about twenty. The divisor and the dividends are below 2^31.
+// Division in two instructions, where a GPU would take about twenty. The divisor and the dividends are below
+// 2^31.
 class alignas(8) ShortDivisor {
  public:
   ShortDivisor() = default;

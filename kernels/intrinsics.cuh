@@ -21,8 +21,8 @@ __device__ __forceinline__ void await_earlier_work([[maybe_unused]] bool depende
 #endif
 }
 
-// A barrier for a block of `threads`, whose warps may reach it through different calls. __syncthreads does not
-// allow that, but a numbered barrier does.
+// A barrier for a block of `threads`, whose warps may reach it through different calls. __syncthreads does
+// not allow that, but a numbered barrier does.
 __device__ __forceinline__ void meet_from_any_branch([[maybe_unused]] uint32_t threads) {
 #ifdef __CUDA_ARCH__
   asm volatile("bar.sync 0, %0;" ::"r"(threads) : "memory");
@@ -78,8 +78,9 @@ __device__ __forceinline__ int uniform_warp() {
   return static_cast<int>(__shfl_sync(kEveryLane, threadIdx.y, 0));
 }
 
-// Gives `other` the value of the lane that is `distance` further on. It is false if that is past `last_lane`. The
-// whole warp must call this. The instruction makes that test itself, but __shfl_down_sync does not tell of it.
+// Gives `other` the value of the lane that is `distance` further on. It is false if that is past `last_lane`.
+// The whole warp must call this. The instruction makes that test itself, but __shfl_down_sync does not tell
+// of it.
 __device__ __forceinline__ bool shuffle_down(float value, int distance, unsigned last_lane, float& other) {
 #ifdef __CUDA_ARCH__
   unsigned is_within = 0;
@@ -121,7 +122,8 @@ __device__ __forceinline__ float max_or_nan(float a, float b) {
 // would otherwise take what was skipped for a result.
 __device__ __forceinline__ void report(uint32_t* fault_word, uint32_t fault) {
 #ifdef __CUDA_ARCH__
-  // After __trap, which does not return, the compiler would test at every shuffle that the warp is still whole.
+  // After __trap, which does not return, the compiler would test at every shuffle that the warp is still
+  // whole.
   if (fault_word == nullptr) asm volatile("trap;");
 #else
   if (fault_word == nullptr) __trap();

@@ -47,7 +47,8 @@ __device__ __forceinline__ float widen_two(uint16_t both, int which) {
 #endif
 }
 
-// Two narrow values together, with the first in the lowest bits. Above two bytes of int8, the bits mean nothing.
+// Two narrow values together, with the first in the lowest bits. Above two bytes of int8, the bits mean
+// nothing.
 template <class T>
 __device__ __forceinline__ uint32_t narrow_two(float first, float second) {
   if constexpr (std::is_same_v<T, __half>) {
@@ -57,7 +58,8 @@ __device__ __forceinline__ uint32_t narrow_two(float first, float second) {
     const __nv_bfloat162_raw both = __floats2bfloat162_rn(first, second);
     return bit_cast<uint32_t>(both);
   } else if constexpr (std::is_same_v<T, I8>) {
-    return __byte_perm(bit_cast<uint32_t>(first + I8::kRounder), bit_cast<uint32_t>(second + I8::kRounder), 0x40);
+    return __byte_perm(bit_cast<uint32_t>(first + I8::kRounder), bit_cast<uint32_t>(second + I8::kRounder),
+                       0x40);
   } else {
     static_assert(kIsFp8<T>);
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890

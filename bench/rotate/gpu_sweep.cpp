@@ -21,34 +21,22 @@ struct Knob {
   std::vector<int> values;
   std::vector<int64_t> tokens;
   std::vector<bool> fused{false, true};
-  std::vector<Shape> shapes{
-      {.head_dim = 64}, {.head_dim = 80}, {}, {.head_dim = 256}, {.q_heads = 8, .k_heads = 1}};
+  std::vector<Shape> shapes{{.head_dim = 64},  {.head_dim = 72},
+                            {.head_dim = 80},  {},
+                            {.head_dim = 256}, {.q_heads = 8, .k_heads = 1}};
 };
 
 std::vector<Knob> knobs() {
   return {
-      {"group_heads", &Tuning::group_heads, {1, 2, 3, 4}, {2048, 8192}},
+      {"team_heads", &Tuning::team_heads, {1, 2, 3, 4}, {2048, 8192}},
       {"decode_tokens", &Tuning::decode_tokens, {0, 256, 512, 1024, 2048}, {128, 256, 512, 1024, 2048}},
       {"decode_warps_per_multiprocessor",
        &Tuning::decode_warps_per_multiprocessor,
        {0, 32, 64, 128},
        {512, 1024}},
       {"decode_block_warps", &Tuning::decode_block_warps, {2, 4, 6, 12}, {16, 64, 256}},
-      {"prefill_block_warps", &Tuning::prefill_block_warps, {4, 5, 10}, {2048, 8192}, {false}},
-      {"fused_prefill_block_warps", &Tuning::fused_prefill_block_warps, {4, 5, 6, 12}, {2048, 8192}, {true}},
-      // Heads of 72 take the general kernels.
-      {"general_block_threads",
-       &Tuning::general_block_threads,
-       {64, 128, 256},
-       {16, 8192},
-       {false, true},
-       {{.head_dim = 72}}},
-      {"general_threads_per_multiprocessor",
-       &Tuning::general_threads_per_multiprocessor,
-       {128, 512, 2048},
-       {64, 512},
-       {false, true},
-       {{.head_dim = 72}}},
+      {"light_block_warps", &Tuning::light_block_warps, {4, 5, 10}, {2048, 8192}, {false}},
+      {"heavy_block_warps", &Tuning::heavy_block_warps, {4, 5, 6, 12}, {2048, 8192}, {true}},
   };
 }
 

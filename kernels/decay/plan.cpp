@@ -35,7 +35,7 @@ SharedLayout lay_out(const ScorePlan& plan, bool fixed) {
   take(1, fixed ? sizeof(FixedOperands) : sizeof(float) * plan.block_heads * plan.query_stride);
   // The angles come next, since a usual scorer reads some rows past the last query, and drops the results.
   layout.angles = take((plan.segment + fan_of(plan.usual_head) / 2) * plan.angle_stride, sizeof(float));
-  layout.bundles = take(plan.bundles.per_block, sizeof(BundlePlace));
+  layout.head_sets = take(plan.head_sets.per_block, sizeof(HeadSetPlace));
   layout.carry = take(2 * plan.block_heads, sizeof(Moments));
   layout.tile = take(kSides * plan.block_heads * skewed(plan.segment, 1), sizeof(float));
   return layout;
@@ -61,14 +61,14 @@ ScorePlan plan_scores(const Spec& spec, const KeyLine& line, const Content& cont
     }
     most_heads = std::clamp<int>(kQueryBytes / (plan.query_stride * sizeof(float)), 1, kMostBlockHeads);
   }
-  plan.bundles = Bundles::of(content, most_heads, plan.usual_head ? kUsualBundleHeads : kTeamHeads);
-  plan.block_heads = plan.bundles.per_block * plan.bundles.size;
+  plan.head_sets = HeadSets::of(content, most_heads, plan.usual_head ? kUsualSetHeads : kTeamHeads);
+  plan.block_heads = plan.head_sets.per_block * plan.head_sets.size;
   while (lay_out(plan, content.fixed).bytes > kScoreSharedBytes) plan.segment /= 2;
   plan.spacing_bits = std::countr_zero(static_cast<unsigned>(plan.segment / kTeamKeys));
   plan.tile_stride = static_cast<int>(skewed(plan.segment, 1));
   plan.shared = lay_out(plan, content.fixed);
   const int blocks = content.fixed ? kFixedBlocks : kRealBlocks;
-  plan.spans = Spans::over(line.distances(), plan.segment, std::max(1, blocks / plan.bundles.blocks()));
+  plan.spans = Spans::over(line.distances(), plan.segment, std::max(1, blocks / plan.head_sets.blocks()));
   plan.distances = ShortRange::of(line.distances(), plan.spans);
   plan.sides = line.distances(kAfter).empty() ? 1 : kSides;
   for (int side = 0; side < kSides; ++side) {

@@ -10,8 +10,8 @@
 #include "kernels/divisor.hpp"
 #include "kernels/target.hpp"
 #include "ropekit/detail/decay/bucket_reduction.hpp"
-#include "ropekit/detail/decay/bundles.hpp"
 #include "ropekit/detail/decay/fixed_weights.hpp"
+#include "ropekit/detail/decay/head_sets.hpp"
 #include "ropekit/detail/decay/problem.hpp"
 #include "ropekit/detail/spec.hpp"
 
@@ -38,14 +38,14 @@ struct alignas(16) FixedOperands {
   Weight weight[kMaxPairs];
 };
 
-// Real content: a team of threads scores a few keys against a bundle of query heads, a few heads at a time.
+// Real content: a team of threads scores a few keys against a head set of query heads, a few heads at a time.
 inline constexpr int kTeamKeys = 4;
 inline constexpr int kTeamHeads = 4;
 inline constexpr int kMostBlockHeads = 32;
 inline constexpr int kKeyLoadBytes = 16;
 
-struct alignas(16) BundlePlace {
-  int64_t key_head;  // Bytes from a key to the bundle's head of it.
+struct alignas(16) HeadSetPlace {
+  int64_t key_head;  // Bytes from a key to the head set's head of it.
   int head;          // Its first query head, in the block.
   int heads;
 };
@@ -65,7 +65,7 @@ ROPEKIT_HD constexpr int shared_row(int floats) {
 
 // The usual heads are 16-bit, rotate all of their 64 or 128 channels, are aligned, and come in groups of
 // three or more. They have a fixed segment.
-inline constexpr int kUsualBundleHeads = 2 * kTeamHeads;
+inline constexpr int kUsualSetHeads = 2 * kTeamHeads;
 // Neighbouring teams read neighbouring rows of angles at once, and this puts them on different banks.
 ROPEKIT_HD constexpr int usual_angle_stride(int head_dim) { return shared_row(head_dim) | 2 * kSharedVector; }
 ROPEKIT_HD constexpr int usual_spacing_bits(int head_dim) { return head_dim == 64 ? 4 : 3; }
@@ -78,10 +78,10 @@ ROPEKIT_HD constexpr int fan_of(bool usual_head) { return usual_head ? 8 : kTeam
 // the FixedOperands, or the queries of real content as float[block_heads][query_stride].
 inline constexpr int kScorerOffset = sizeof(HeadBlock);
 struct SharedLayout {
-  int angles;   // float[segment + fan / 2][angle_stride]: each pair's cosine and sine
-  int bundles;  // BundlePlace[bundles.per_block]
-  int carry;    // Moments[block_heads][2]
-  int tile;     // float[kSides][block_heads][tile_stride]
+  int angles;     // float[segment + fan / 2][angle_stride]: each pair's cosine and sine
+  int head_sets;  // HeadSetPlace[head_sets.per_block]
+  int carry;      // Moments[block_heads][2]
+  int tile;       // float[kSides][block_heads][tile_stride]
   int bytes;
 };
 
@@ -109,7 +109,7 @@ struct ScorePlan {
   Spans spans;
   ShortRange distances;     // Those of the spans.
   ShortRange keys[kSides];  // Where each side has one.
-  Bundles bundles;
+  HeadSets head_sets;
   int block_heads;   // The most query heads in a block.
   int segment;       // A power of two.
   int spacing_bits;  // log2(segment / kTeamKeys)

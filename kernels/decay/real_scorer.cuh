@@ -1,6 +1,6 @@
 // Scores of real keys. The block holds its queries and a segment's angles in shared memory. Each team of
-// threads streams a few keys through registers, turns them by their distance, and dots them with a bundle of
-// heads. A *job* is one team's keys and bundle, and a thread's place in its team is its *rank*.
+// threads streams a few keys through registers, turns them by their distance, and dots them with a head set
+// of heads. A *job* is one team's keys and head set, and a thread's place in its team is its *rank*.
 #pragma once
 
 #include <algorithm>
@@ -27,7 +27,7 @@ class RealScorer {
         plan_(plan),
         query_(query),
         block_(block),
-        jobs_(block.bundles * spacing()),
+        jobs_(block.head_sets * spacing()),
         key_(kUsual            ? Channels{kHeadDim, kHeadDim / 2, 0, kInterleaved}
              : content.rotated ? Channels::of(spec).all_plain()
                                : Channels::of(spec)),
@@ -41,7 +41,7 @@ class RealScorer {
     stage_angles(start);
     __syncthreads();
     const char* first_key = content_.key(query_ + start + keys.first, 0);
-    // Whole warps take part in a shuffle, so a team past the last job scores the last bundle again.
+    // Whole warps take part in a shuffle, so a team past the last job scores the last head set again.
     ROPEKIT_NO_UNROLL
     for (int base = first_team_of_warp(); base < jobs_; base += kTeams) {
       const int index = base + threadIdx.x % kWarpLanes / kTeamThreads;
@@ -89,7 +89,7 @@ class RealScorer {
   struct Job {
     const char* key[kTeamKeys];  // For a usual head, these point to the thread's own channels.
     int offset;                  // Of the first key, in the segment.
-    int head;                    // The bundle's first, in the block.
+    int head;                    // The head set's first, in the block.
     int heads;
   };
 
@@ -241,11 +241,11 @@ class RealScorer {
   // A position with no key reads the last one, and its score is never used.
   [[nodiscard]] __device__ __forceinline__ Job locate(int index, const char* first_key,
                                                       SegmentKeys keys) const {
-    const int nth_bundle = index >> spacing_bits();
-    const BundlePlace bundle = shared_at<BundlePlace>(
-        plan_.shared.bundles)[kUsual ? nth_bundle : lesser(nth_bundle, block_.bundles - 1)];
-    Job job{{}, index & (spacing() - 1), bundle.head, bundle.heads};
-    const char* own_channels = first_key + bundle.key_head + (kUsual ? rank() * kKeyLoadBytes : 0);
+    const int nth_head_set = index >> spacing_bits();
+    const HeadSetPlace head_set = shared_at<HeadSetPlace>(
+        plan_.shared.head_sets)[kUsual ? nth_head_set : lesser(nth_head_set, block_.head_sets - 1)];
+    Job job{{}, index & (spacing() - 1), head_set.head, head_set.heads};
+    const char* own_channels = first_key + head_set.key_head + (kUsual ? rank() * kKeyLoadBytes : 0);
     ROPEKIT_UNROLL
     for (int k = 0; k < kTeamKeys; ++k) {
       const int nth = lesser<unsigned>(job.offset - keys.first + k * spacing(), keys.end - 1 - keys.first);
@@ -256,15 +256,15 @@ class RealScorer {
   }
 
   // A thread asks for all of its channels at once. It rotates them a part at a time, and each part meets all
-  // of the bundle's heads. They come in *quads* of `kTeamHeads`: scoring a head that a quad lacks costs less
-  // than the tests would.
+  // of the head set's heads. They come in *quads* of `kTeamHeads`: scoring a head that a quad lacks costs
+  // less than the tests would.
   __device__ __forceinline__ void score_usual(const Job& job, Tile tile) const {
     constexpr int kLoads = kHeadDim / 2 / kTeamWidth;
-    constexpr int kQuads = kUsualBundleHeads / kTeamHeads;
+    constexpr int kQuads = kUsualSetHeads / kTeamHeads;
     const auto for_each_quad = [&](const auto& visit) {
       ROPEKIT_UNROLL
       for (int quad = 0; quad < kQuads; ++quad) {
-        if (quad == 0 || quad * kTeamHeads < plan_.bundles.size) visit(quad);
+        if (quad == 0 || quad * kTeamHeads < plan_.head_sets.size) visit(quad);
       }
     };
     Loads lows[kLoads], highs[kLoads];
@@ -274,13 +274,13 @@ class RealScorer {
       load(job, i * kTeamWidth + kHeadDim / 2, highs[i]);
     }
     // The n-th head that a thread scores in a quad is `n ^ own_head()`.
-    const auto* bundle = reinterpret_cast<const char*>(query_of(job.head, 0));
+    const auto* head_set = reinterpret_cast<const char*>(query_of(job.head, 0));
     const unsigned own = (own_head() * kHeadDim + rank() * kWidth) * sizeof(float);
     const float* queries[kTeamHeads];
     ROPEKIT_UNROLL
     for (int nth = 0; nth < kTeamHeads; ++nth)
       queries[nth] =
-          reinterpret_cast<const float*>(bundle + (own ^ nth * kHeadDim * unsigned{sizeof(float)}));
+          reinterpret_cast<const float*>(head_set + (own ^ nth * kHeadDim * unsigned{sizeof(float)}));
     const float* angles = angle_of(job.offset, rank() * kWidth);
     constexpr int kPairs = kLoads * kWidth;
     Sums sums[kQuads];
@@ -292,7 +292,7 @@ class RealScorer {
       widen_part(highs[i], part, b);
       rotate(angles + skewed(2 * i * kTeamWidth, kSharedVector), part, a, b);
       for_each_quad([&](int quad) {
-        // Cleared here, a quad that the bundle lacks costs nothing.
+        // Cleared here, a quad that the head set lacks costs nothing.
         if (n == 0) {
           ROPEKIT_UNROLL
           for (float& sum : sums[quad]) sum = 0;
@@ -310,7 +310,7 @@ class RealScorer {
     }
   }
 
-  // Writes the sums that `add_over_team` left with this thread, for the bundle's heads from the `first` on.
+  // Writes the sums that `add_over_team` left with this thread, for the head set's heads from the `first` on.
   template <class Score>
   __device__ __forceinline__ void write_scores(const Job& job, int first, const Score* scores,
                                                Tile tile) const {

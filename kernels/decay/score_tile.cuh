@@ -123,18 +123,18 @@ static __device__ __forceinline__ ShortRange own_span(const ScorePlan& plan) {
   return {blockIdx.y * length, lesser((blockIdx.y + 1) * length, plan.distances.end)};
 }
 
-// Finds the block's heads and its bundles. They stay in shared memory, since the scorers have no registers to
-// spare.
+// Finds the block's heads and its head sets. They stay in shared memory, since the scorers have no registers
+// to spare.
 static __device__ __forceinline__ const HeadBlock& stage_heads(const ScorePlan& plan,
                                                                const Content& content) {
   HeadBlock& shared = *shared_at<HeadBlock>(0);
-  if (const auto nth = static_cast<int>(threadIdx.x); nth < plan.bundles.per_block) {
-    const HeadBlock block = HeadBlock::of(plan.bundles, static_cast<int>(blockIdx.x));
-    const int bundle = block.first_bundle + nth;
+  if (const auto nth = static_cast<int>(threadIdx.x); nth < plan.head_sets.per_block) {
+    const HeadBlock block = HeadBlock::of(plan.head_sets, static_cast<int>(blockIdx.x));
+    const int head_set = block.first_head_set + nth;
     if (nth == 0) shared = block;
-    shared_at<BundlePlace>(plan.shared.bundles)[nth] = {plan.bundles.kv_head(bundle) * content.k_head_stride,
-                                                        plan.bundles.first_head(bundle) - block.first_head,
-                                                        plan.bundles.heads(bundle)};
+    shared_at<HeadSetPlace>(plan.shared.head_sets)[nth] = {
+        plan.head_sets.kv_head(head_set) * content.k_head_stride,
+        plan.head_sets.first_head(head_set) - block.first_head, plan.head_sets.heads(head_set)};
   }
   __syncthreads();
   return shared;

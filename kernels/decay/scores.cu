@@ -46,7 +46,7 @@ static __global__ void __launch_bounds__(kScoreThreads, Scorer::kBlocks)
 
 void launch_scores(const Launcher& launcher, const ScoresParams& params) {
   const ScorePlan& plan = params.plan.scores;
-  const Grid grid{dim3(plan.bundles.blocks(), plan.spans.count), dim3(kScoreThreads),
+  const Grid grid{dim3(plan.head_sets.blocks(), plan.spans.count), dim3(kScoreThreads),
                   static_cast<size_t>(plan.shared.bytes)};
   with_scorer(params.spec, params.problem.content, plan, [&](auto* scorer) {
     launcher.launch(listed<scores_kernel<std::remove_pointer_t<decltype(scorer)>>>, grid, params);

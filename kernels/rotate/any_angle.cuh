@@ -23,8 +23,8 @@ __device__ __forceinline__ bool is_usable(const PositionsAndAngles& source, int6
 
 // It is -1 for a token that is not usable. Otherwise it is the row of a table in which each head has its own
 // angles, or 0 without such a table.
-__device__ __forceinline__ int64_t table_row_if_usable(const PositionsAndAngles& source, int64_t batch, int64_t seq,
-                                                       uint32_t* fault_word) {
+__device__ __forceinline__ int64_t table_row_if_usable(const PositionsAndAngles& source, int64_t batch,
+                                                       int64_t seq, uint32_t* fault_word) {
   FixedPosition position{};
   if (source.per_head) find_position_on(0, source, batch, seq, position);
   return is_usable(source, batch, seq, fault_word) ? position.whole : -1;

@@ -40,8 +40,8 @@ struct RotationCall {
   bool dependent_launch;
 };
 
-// A thread's share of a head holds `width` pairs, in two runs of neighbours. Interleaved, each of its two vectors
-// is one run. With split halves, the second run follows the first.
+// A thread's share of a head holds `width` pairs, in two runs of neighbours. Interleaved, each of its two
+// vectors is one run. With split halves, the second run follows the first.
 struct PairRuns {
   static ROPEKIT_HD PairRuns of(unsigned pairs, bool interleaved, unsigned width) {
     return interleaved ? PairRuns{width / 2, pairs / 2} : PairRuns{width, width / 2};

@@ -56,8 +56,8 @@ __device__ __forceinline__ void rotate_share(float* values, const Angle* angles,
   for (int j = 0; j < kWidth; ++j) rotate_pair(values[share.x(j)], values[share.y(j)], angles[j]);
 }
 
-// A share's angles, as a block keeps them in shared memory. With the row they take an odd number of 16-byte words, so
-// threads that read neighbouring ones do not meet in a bank.
+// A share's angles, as a block keeps them in shared memory. With the row they take an odd number of 16-byte
+// words, so threads that read neighbouring ones do not meet in a bank.
 template <int kWidth>
 struct alignas(16) ShareAngles {
   Angle of[kWidth];

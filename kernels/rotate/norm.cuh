@@ -21,14 +21,15 @@ __device__ __forceinline__ float inverse_rms(float squares, float one_over_head_
 
 // Reads one vector of a weight or a bias from each of `kVectors` channels. A null one reads as zeros.
 template <class T, int kWidth, int kVectors>
-__device__ __forceinline__ void load_per_channel(const void* data, bool f32, const unsigned (&channels)[kVectors],
-                                                 float* values) {
+__device__ __forceinline__ void load_per_channel(const void* data, bool f32,
+                                                 const unsigned (&channels)[kVectors], float* values) {
   const auto load = [&](auto element) {
     using Values = Vector<decltype(element), kWidth>;
     Values packed[kVectors] = {};
     ROPEKIT_UNROLL
     for (int i = 0; i < kVectors; ++i) {
-      if (f32 || data != nullptr) packed[i] = Values::load(static_cast<const decltype(element)*>(data) + channels[i]);
+      if (f32 || data != nullptr)
+        packed[i] = Values::load(static_cast<const decltype(element)*>(data) + channels[i]);
     }
     ROPEKIT_UNROLL
     for (int i = 0; i < kVectors; ++i) packed[i].widen_to(values + i * kWidth);
@@ -43,7 +44,8 @@ __device__ __forceinline__ void load_weights(const Norm& norm, const unsigned (&
 }
 
 template <class T, int kWidth, int kVectors>
-__device__ __forceinline__ void add_bias(const Norm& norm, const unsigned (&channels)[kVectors], float* values) {
+__device__ __forceinline__ void add_bias(const Norm& norm, const unsigned (&channels)[kVectors],
+                                         float* values) {
   float bias[kVectors * kWidth];
   load_per_channel<T, kWidth>(norm.bias, norm.f32_bias, channels, bias);
   ROPEKIT_UNROLL
@@ -53,7 +55,8 @@ __device__ __forceinline__ void add_bias(const Norm& norm, const unsigned (&chan
 // Subtracts the mean of a team's values. A second pass takes off what the rounded mean has left, so that
 // values far from zero keep their digits. The whole warp must call this.
 template <int kCount, int kPasses = 2>
-__device__ __forceinline__ void subtract_mean(float* values, int rank, int team_size, float one_over_channels) {
+__device__ __forceinline__ void subtract_mean(float* values, int rank, int team_size,
+                                              float one_over_channels) {
   ROPEKIT_NO_UNROLL
   for (int pass = 0; pass < kPasses; ++pass) {
     float sum = values[0];

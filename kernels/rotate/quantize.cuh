@@ -36,8 +36,8 @@ __device__ __forceinline__ void decode(const Codes<kWidth>& codes, DType dtype, 
 // The host refuses a given scale outside this range, within which `Quantizer` is exact.
 inline constexpr float kSmallestScale = 1e-18F, kLargestScale = 1e18F;
 
-// Counts the floats from the smallest scale up to this one. One that is smaller, negative or NaN comes after all
-// that are usable, so one comparison tests for them all.
+// Counts the floats from the smallest scale up to this one. One that is smaller, negative or NaN comes after
+// all that are usable, so one comparison tests for them all.
 __device__ __forceinline__ uint32_t place_among_scales(float scale) {
   return bit_cast<uint32_t>(scale) - bit_cast<uint32_t>(+kSmallestScale);
 }
@@ -59,7 +59,9 @@ class Quantizer {
   }
 
   // A quotient of 2^20 is far from overflow, but saturates in FP8 as every larger one does.
-  [[nodiscard]] __device__ __forceinline__ bool is_in_range(float x) const { return fabsf(x) <= scale_ * 0x1p20F; }
+  [[nodiscard]] __device__ __forceinline__ bool is_in_range(float x) const {
+    return fabsf(x) <= scale_ * 0x1p20F;
+  }
   [[nodiscard]] __device__ __forceinline__ float brought_in_range(float x) const {
     return fabsf(x) > scale_ * 0x1p20F ? copysignf(scale_ * 0x1p20F, x) : x;
   }

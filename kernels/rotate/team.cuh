@@ -16,7 +16,8 @@ struct MaxOrNan {
 
 // Gives every thread of a team the same result. `rank` is its place in the team, and threadIdx.x its lane.
 template <class Combine>
-__device__ __forceinline__ float reduce_over_team(float value, int rank, int team_size, const Combine& combine) {
+__device__ __forceinline__ float reduce_over_team(float value, int rank, int team_size,
+                                                  const Combine& combine) {
   const unsigned last_lane = opaque(threadIdx.x - rank + team_size - 1);
   ROPEKIT_UNROLL
   for (int distance = 1; distance < kWarpLanes; distance *= 2) {

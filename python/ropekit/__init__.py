@@ -6,7 +6,6 @@ and `ropekit.plot` are imported by name, and need the library that they serve.
 
 from ropekit import _core
 from ropekit._arguments import Array, LayerNorm, PagedCache, RmsNorm, RunOptions, backends, warm_up
-from ropekit._core import ConfigWarning
 from ropekit._decay import AttentionMass, Buckets, smallest_theta
 from ropekit._model import Pairing, layer_types, mrope_pair_axis
 from ropekit._rope import Rope
@@ -17,7 +16,6 @@ __all__ = [
     "Array",
     "AttentionMass",
     "Buckets",
-    "ConfigWarning",
     "LayerNorm",
     "PagedCache",
     "Pairing",

@@ -32,8 +32,7 @@ class Rope(RopeCalls):
     """One model's rotation. It is immutable, and compares, hashes and pickles by value.
 
     Activations are `[tokens, heads * head_dim]`, `[tokens, heads, head_dim]` or
-    `[batch, seq, heads, head_dim]`, in float32, float16 or bfloat16, with a last stride of 1. If Q or K has
-    three axes and a last one of several heads, the call's are `[batch, seq, heads * head_dim]`. No array is
+    `[batch, seq, heads, head_dim]`, in float32, float16 or bfloat16, with a last stride of 1. No array is
     copied. Every call on arrays also takes the keywords of RunOptions. A bad value raises ValueError and a
     bad type TypeError, before anything is written.
 
@@ -265,6 +264,6 @@ class Rope(RopeCalls):
     def valid_lengths(self) -> tuple[int, int]:
         """The sequence lengths, ends included, at which this is the model's rotation.
 
-        Outside them, build another Rope with that `seq_len`.
+        Outside them, build another Rope with that `seq_len`. Calls refuse a position past the longest.
         """
         return self._properties.valid_lengths

@@ -27,7 +27,7 @@ TEST(DecayPlan, FitsSharedMemoryAndCoversEveryDistanceForAnyHead) {
         EXPECT_LE(plan.shared.bytes, 48 * 1024);
         EXPECT_GE(plan.segment, kTeamKeys);
         EXPECT_EQ(plan.spans[plan.spans.count - 1].end, (int64_t{1} << 31) - 5);
-        const HeadBlock last = HeadBlock::of(plan.bundles, plan.bundles.blocks() - 1);
+        const HeadBlock last = HeadBlock::of(plan.head_sets, plan.head_sets.blocks() - 1);
         EXPECT_EQ(last.first_head + last.heads, q_heads);
       }
     }
@@ -37,9 +37,9 @@ TEST(DecayPlan, FitsSharedMemoryAndCoversEveryDistanceForAnyHead) {
 TEST(DecayPlan, KeepsEachGroupInOneBlockSoThatAKeyIsReadOnce) {
   for (const DType dtype : {DType::f32, DType::bf16}) {
     for (const int group : {1, 2, 4, 5, 7, 8, 16}) {
-      const Bundles bundles = plan_for(128, 64, dtype, 8 * group, 8).bundles;
-      for (int block = 0; block < bundles.blocks(); ++block)
-        EXPECT_EQ(HeadBlock::of(bundles, block).heads % group, 0);
+      const HeadSets head_sets = plan_for(128, 64, dtype, 8 * group, 8).head_sets;
+      for (int block = 0; block < head_sets.blocks(); ++block)
+        EXPECT_EQ(HeadBlock::of(head_sets, block).heads % group, 0);
     }
   }
 }
@@ -49,7 +49,7 @@ TEST(DecayPlan, RotatesAKeyOnceForUpToEightHeadsAndKeepsTheCompiledSegment) {
     for (int group = 3; group <= 71; ++group) {
       const ScorePlan plan = plan_for(head_dim, head_dim / 2, DType::bf16, 16 * group, 16);
       ASSERT_TRUE(plan.usual_head);
-      EXPECT_EQ(plan.bundles.per_group, (group + 7) / 8);
+      EXPECT_EQ(plan.head_sets.per_group, (group + 7) / 8);
       EXPECT_EQ(plan.segment, kTeamKeys << usual_spacing_bits(head_dim)) << group;
     }
   }

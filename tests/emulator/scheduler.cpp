@@ -52,6 +52,7 @@ struct Thread {
   int source = 0;
   uint64_t offered = 0;
   uint64_t taken = 0;
+  unsigned ayes = 0;  // The lanes that offered anything but zero.
   unsigned barriers = 0;
   unsigned warp_barriers = 0;
 };
@@ -110,15 +111,18 @@ bool complete_warp_meeting(int index) {
   const int first = index / kWarp * kWarp;
   const unsigned mask = machine.threads[index].mask;
   std::vector<Thread*> lanes;
+  unsigned ayes = 0;
   for (int lane = 0; lane < kWarp; ++lane) {
     if ((mask >> lane & 1) == 0) continue;
     if (first + lane >= machine.size) die("a mask names a lane that does not exist");
     Thread& other = machine.threads[first + lane];
     if (other.state != State::at_warp_meeting || other.mask != mask) return false;
     lanes.push_back(&other);
+    if (other.offered != 0) ayes |= 1U << lane;
   }
   for (Thread* lane : lanes) {
     lane->taken = machine.threads[first + lane->source].offered;
+    lane->ayes = ayes;
     lane->state = State::ready;
   }
   return true;
@@ -200,9 +204,16 @@ uint64_t exchange(unsigned mask, uint64_t value, int source) {
   return thread.taken;
 }
 
+unsigned vote(unsigned mask, bool aye) {
+  exchange(mask, aye ? 1 : 0, lane());
+  return self().ayes;
+}
+
 }  // namespace ropekit::emulator
 
 using namespace ropekit::emulator;
+
+void __trap() { die("a kernel trapped"); }  // NOLINT(bugprone-reserved-identifier)
 
 void __syncthreads() {  // NOLINT(bugprone-reserved-identifier)
   char* point = &machine.barrier[self().barriers++ % 2];

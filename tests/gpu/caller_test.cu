@@ -106,5 +106,26 @@ TEST_F(Caller, ABadIndexIsSkippedWithoutAFaultWord) {
   EXPECT_EQ(download(static_cast<float*>(args.q.data)), ones());
 }
 
+class NoFaultWordDeathTest : public GpuFixture {};
+
+// A trap spoils its process's use of the GPU, so it gets a process of its own.
+TEST_F(NoFaultWordDeathTest, ABadIndexTraps) {
+  ::testing::GTEST_FLAG(death_test_style) = "threadsafe";
+  const Rope rope({kHeadDim, Pairing::split_half, 1e4});
+  const auto store_in = [&](int32_t slot) {
+    RotateAndCacheArgs args;
+    args.k = head_at(upload(ones()));
+    args.cache.k = Tensor(upload(ones()), DType::f32, {1, 1, 1, kHeadDim});
+    args.slots = Tensor(upload(std::vector{slot}), DType::i32, {1});
+    rotate_and_cache(rope, args, Cuda{});
+    if (cudaDeviceSynchronize() != cudaSuccess) {
+      std::fputs("a kernel trapped", stderr);
+      std::abort();
+    }
+  };
+  store_in(0);
+  EXPECT_DEATH(store_in(1), "a kernel trapped");
+}
+
 }  // namespace
 }  // namespace ropekit::test

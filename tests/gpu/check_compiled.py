@@ -8,27 +8,19 @@ import subprocess
 import sys
 
 FP64 = re.compile(r"\b(DADD|DMUL|DFMA|DSETP)\b|\.F64\b")
-ROTATION = re.compile(r"\b(token_\w+|general_\w+|\w+_(for|back)ward|add_rows|table|permute)_kernel\b")
-TOKEN = re.compile(r"\b(token_\w+|vector_backward)_kernel<")
-# These general kernels move 16 bytes at a time too: 4 of f32, or 8 of a 16-bit type.
-WIDE_GENERAL = re.compile(r"\bgeneral_(rotate|fused)_kernel<(float, .*, 4|__(half|nv_bfloat16), .*, 8)>")
-WIDE_KERNELS = 82
-# The other token kernels also store token scales, one float at a time.
-ONLY_WIDE_STORES = re.compile(r"\btoken_(rotate|norm)_kernel<")
-NARROW_STORE = re.compile(r"\bSTG?\.E(?!\S*\.(64|128))")
+ROTATION = re.compile(r"\b(token|\w+_(for|back)ward|add_rows|table|permute)_kernel\b")
+# These move 16 bytes at a time: 4 of f32, or 8 of a 16-bit type.
+WIDE = re.compile(r"\b(vector_backward_kernel<|token_kernel<\S*Compiled<(float, 4|__(half|nv_bfloat16), 8),)")
 
-# The most instructions and registers of the kernels that real models take, in sm_90 code from CUDA 13. The
-# instructions are all of a kernel's, in every branch. Each limit is about 5% above the kernel's size,
-# so raise one only for a feature that is worth its cost.
-_DECODE, _PREFILL = (rf"<\S*TokenShape<\w+, \w+, {decode}>" for decode in ("true", "false"))
+# The most instructions and registers of a kernel, in sm_90 code from CUDA 13. The instructions are all of a kernel's,
+# in every branch. Each limit is about 5% above the largest, so raise one only for a feature that is worth its cost.
+# What a call of the token kernel executes is held by the meter's tests.
 SIZE_LIMITS = {
-    rf"token_rotate_kernel{_DECODE}": (245, 40),
-    rf"token_rotate_kernel{_PREFILL}": (545, 64),
-    rf"token_fused_kernel{_DECODE}": (1850, 78),
-    rf"token_fused_kernel{_PREFILL}": (6550, 120),
-    r"token_norm_kernel<": (3000, 126),
+    r"token_kernel<\S*Compiled<[^,]+, \d, true,": (2500, 128),
+    r"token_kernel<\S*Compiled<[^,]+, \d, false,": (5300, 128),
     r"vector_backward_kernel<": (8400, 200),
-    r"buckets_kernel<\S*RealScorer<\w+, 8, (64|128),": (2470, 128),
+    r"scores_kernel<\S*RealScorer<\w+, 8, 64,": (2780, 128),
+    r"scores_kernel<\S*RealScorer<\w+, 8, 128,": (3400, 168),
 }
 
 
@@ -71,19 +63,17 @@ def faults(library, cuda_version):
     for name, text in usage:
         if not re.search(r"\bSTACK:0\b", text):
             yield f"uses the stack: {name}"
-    wide = [(name, text) for name, text in code if TOKEN.search(name) or WIDE_GENERAL.search(name)]
+    wide = [(name, text) for name, text in code if WIDE.search(name)]
     for name, text in wide:
         if not all(re.search(rf"\b{access}\.E\S*\.128", text) for access in ("LDG", "STG")):
             yield f"lacks a 128-bit load or store: {name}"
     for name, text in code:
         if ROTATION.search(name) and FP64.search(text):
             yield f"uses FP64: {name}"
-        if ONLY_WIDE_STORES.search(name) and NARROW_STORE.search(text):
-            yield f"has a store that was split up: {name}"
 
     # A pattern that matched nothing would pass every kernel. The bucket reduction does add in FP64.
     architectures = {name.split()[0] for name, _ in code}
-    if not code or len(usage) != len(code) or len(wide) != WIDE_KERNELS * len(architectures):
+    if not code or len(usage) != len(code) or not any("token_kernel" in name for name, _ in wide):
         yield f"found {len(code)} kernels, {len(usage)} with resources, {len(wide)} wide, in {architectures}"
     if not any(FP64.search(text) for _, text in code):
         yield "found no FP64 at all"

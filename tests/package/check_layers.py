@@ -8,8 +8,8 @@ ROOT = Path(__file__).parents[2]
 
 C_API = "include/ropekit/c/"
 PUBLIC = "include/ropekit/"
-# These two headers depend on the public ones alone, and serve all host code.
-HOST_BASE = ("host/refusal.hpp", "host/float_mode.hpp")
+# These headers depend on the public ones alone, and serve all host code.
+HOST_BASE = ("host/refusal.hpp", "host/float_mode.hpp", "host/cancellation.hpp")
 
 # What the files under each path may include, besides each other. The first path that matches applies.
 MAY_INCLUDE = {

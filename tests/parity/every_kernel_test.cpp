@@ -8,36 +8,55 @@ namespace {
 
 ROPEKIT_ON_EVERY_DEVICE(EveryKernel);
 
-// Enough tokens for the prefill kernels. A real GPU takes more to fill.
-int prefill_tokens(const Device& device) { return device.name == "gpu" ? 2200 : 259; }
+// One call for each set of features that the token kernel is compiled for.
+std::vector<Scenario> token_calls(Scenario plain) {
+  std::vector<Scenario> calls{plain};
+  const auto add = [&calls](Scenario s, const auto& change) {
+    change(s);
+    return calls.emplace_back(s);
+  };
+  const auto normalize = [](const NormChoice& norm) {
+    return [norm](Scenario& s) { s.q_norm = s.k_norm = norm; };
+  };
+  const auto quantize = [](Scenario& s) { s.fp8 = DType::f8_e4m3; };
+  add(plain, [](Scenario& s) { s.positions = PositionForm::ragged; });
+  add(plain, normalize({.layer_norm = true}));
+  add(plain, normalize({.across_heads = true}));
+  const Scenario store = add(plain, [](Scenario& s) { s.call = Call::cache; });
+  add(store, normalize({.layer_norm = true}));
+  add(store, normalize({.across_heads = true}));
+  add(add(store, normalize({.after_rotation = true})), quantize);
+  add(add(add(store, normalize({})), quantize), [](Scenario& s) { s.token_scales = true; });
+  const Scenario shift =
+      add(plain, [](Scenario& s) { s.call = Call::shift_slots, s.batch = 1, s.q_heads = 0; });
+  const Scenario shift_codes =
+      add(shift, [](Scenario& s) { s.call = Call::shift, s.dtype = DType::f8_e4m3; });
+  // These heads have narrower vectors.
+  const auto resize = [](int dim) { return [dim](Scenario& s) { s.rope.head_dim = s.v_dim = dim; }; };
+  add(add(plain, resize(24)), normalize({}));
+  add(add(store, resize(24)), resize(20));
+  add(shift_codes, resize(24));
+  return calls;
+}
 
-void reach_token_kernels(const Device& device, Scenario s) {
-  s.aligned_extras = true;
-  s.q_heads = s.k_heads = s.v_heads = 1;
-  for (const auto& [tokens, head_dim, table] : {std::tuple(2, 128, false),
-                                                {2, 256, false},
-                                                {2, 64, true},
-                                                {prefill_tokens(device), 16, false},
-                                                {prefill_tokens(device), 16, true}}) {
-    s.seq = tokens;
-    s.rope.head_dim = s.v_dim = head_dim;
-    s.table = table ? std::optional(s.dtype) : std::nullopt;
-    EXPECT_TRUE(matches_oracle(device, s));
+void reach_token_kernel(const Device& device, Scenario plain) {
+  plain.aligned_extras = true;
+  plain.q_heads = plain.k_heads = plain.v_heads = 1;
+  for (const int head_dim : {32, 256}) {
+    plain.rope.head_dim = plain.v_dim = head_dim;
+    for (const Scenario& call : token_calls(plain)) {
+      EXPECT_TRUE(matches_oracle(device, call));
+      // At prefill, only the plain rotation is compiled for interleaved pairs alone.
+      const bool is_plain = call.call == Call::rotate && !call.q_norm;
+      if (head_dim == 32 && (is_plain || call.rope.pairing == Pairing::split_half)) {
+        EXPECT_TRUE(matches_oracle(device, filling(device, call)));
+      }
+    }
   }
 }
 
-// Ragged positions, and shifts, leave a call to the general kernels at any alignment.
-void reach_general_kernels(const Device& device, Scenario s) {
-  s.positions = s.call == Call::shift ? PositionForm::ids : PositionForm::ragged;
-  for (const int misalignment : {0, 8 / size_of(s.dtype), 1}) {
-    s.misalignment = misalignment;
-    EXPECT_TRUE(matches_oracle(device, s));
-  }
-}
-
-// A layer norm of Q alone takes the flexible kernel, and its backward pass the vector one. Misaligned, both
-// are scalar. The same norm on Q and K takes the norm kernel.
-void reach_diffusion_kernels(const Device& device, Scenario s) {
+// Aligned, the backward pass takes the vector kernel. Misaligned, it and the forward pass are scalar.
+void reach_backward_and_scalar_kernels(const Device& device, Scenario s) {
   s.q_norm = NormChoice{.layer_norm = true};
   s.out_layout = Layout::bshd;
   s.aligned_extras = true;
@@ -45,11 +64,6 @@ void reach_diffusion_kernels(const Device& device, Scenario s) {
     s.misalignment = misalignment;
     EXPECT_TRUE(matches_oracle(device, s));
     EXPECT_TRUE(gradients_match_oracle(device, s));
-  }
-  s.misalignment = 0;
-  for (const NormChoice both : {*s.q_norm, NormChoice{.across_heads = true}}) {
-    s.q_norm = s.k_norm = both;
-    EXPECT_TRUE(matches_oracle(device, s));
   }
 }
 
@@ -78,16 +92,10 @@ TEST_P(EveryKernel, IsReachedAndMatchesTheOracle) {
   for (const Pairing pairing : kPairings) {
     const RopeOptions rope{128, pairing, 1e4};
     for (const DType dtype : kFloatDTypes) {
-      const Scenario fused{.rope = rope, .call = Call::cache, .dtype = dtype, .k_norm = NormChoice{}};
-      for (const Scenario& scenario : {Scenario{.rope = rope, .dtype = dtype}, fused}) {
-        reach_token_kernels(device(), scenario);
-        reach_general_kernels(device(), scenario);
-      }
-      reach_diffusion_kernels(device(), {.rope = rope, .dtype = dtype});
+      reach_token_kernel(device(), {.rope = rope, .dtype = dtype});
+      reach_backward_and_scalar_kernels(device(), {.rope = rope, .dtype = dtype});
       reach_scorers(device(), dtype, pairing);
     }
-    for (const DType dtype : kFp8DTypes)
-      reach_general_kernels(device(), {.rope = rope, .call = Call::shift, .dtype = dtype, .q_heads = 0});
   }
   EXPECT_TRUE(matches_oracle(device(), DecayCase{.num_keys = 9}, {4}));
   EXPECT_TRUE(attention_matches_oracle(device(), {}));

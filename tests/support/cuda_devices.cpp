@@ -22,6 +22,11 @@ constexpr Transport kCuda{
     [](void* data) { cudaFree(data); },
     [](void* to, const void* from, size_t bytes) { check(cudaMemcpy(to, from, bytes, cudaMemcpyDefault)); },
     [] { check(cudaDeviceSynchronize()); },
+    [] {
+      int count = 0;
+      check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, 0));
+      return count;
+    },
 #ifdef ROPEKIT_EMULATOR
     []() -> size_t {
       warm_up(Cuda{});

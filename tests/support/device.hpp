@@ -20,6 +20,7 @@ struct Transport {
   void (*release)(void* data);
   void (*copy)(void* to, const void* from, size_t bytes);
   void (*synchronize)();
+  int (*multiprocessors)();
   // Counts the library's kernels that this process has not launched. Only the emulator can tell.
   size_t (*kernels_not_launched)() = nullptr;
 };

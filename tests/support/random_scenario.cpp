@@ -1,3 +1,4 @@
+#include "kernels/rotate/call.hpp"
 #include "tests/support/random.hpp"
 #include "tests/support/scenario.hpp"
 
@@ -87,7 +88,6 @@ Scenario random_model_scenario(Call call, bool prefill, uint64_t seed) {
   s.rope.pair_axis.resize(random.one_in(3) ? s.rope.rotary_dim / 2 : 0);
   s.dtype = random.among({DType::f16, DType::bf16, call == Call::rotate ? DType::f32 : DType::bf16});
   if (s.table) s.table = random.among({DType::f32, s.dtype});
-  if (s.positions == PositionForm::ragged) s.positions = PositionForm::ids;
   for (Layout* layout : {&s.layout, &s.cache_layout, s.out_layout ? &*s.out_layout : &s.layout}) {
     if (*layout == Layout::padded) *layout = Layout::packed;
   }
@@ -96,8 +96,22 @@ Scenario random_model_scenario(Call call, bool prefill, uint64_t seed) {
   s.v_dim = s.v_heads == 1 ? random.among({1, 3}) * head_dim : random.among({head_dim, 16});
   if (!prefill) return s;
   // Many sequences of one token are a large decode batch.
-  s.batch = random.among({0, 0, 2, 259});
+  s.batch = s.positions == PositionForm::ragged ? 0 : random.among({0, 0, 2, 259});
   s.seq = s.batch == 259 ? 1 : static_cast<int>(random.between(257, 270)) / std::max(s.batch, 1) + 1;
+  return s;
+}
+
+Scenario filling(const Device& device, Scenario s) {
+  const detail::gpu::Tuning tuning;
+  const int warps =
+      device.is_cuda() ? device.transport->multiprocessors() * tuning.decode_warps_per_multiprocessor : 0;
+  // Each of Q and K takes at least one warp for each token.
+  const int tokens = 3 + std::max(tuning.decode_tokens, warps / (s.q_heads != 0 && s.k_heads != 0 ? 2 : 1));
+  if (s.seq == 1 && s.batch > 1) {
+    s.batch = std::max(s.batch, tokens);
+  } else {
+    s.seq = std::max(s.seq, tokens / std::max(s.batch, 1) + 1);
+  }
   return s;
 }
 

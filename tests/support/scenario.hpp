@@ -72,6 +72,10 @@ Scenario random_scenario(Call call, bool norms, uint64_t seed);
 // The same among the shapes of real models, which are aligned. With `prefill` it has hundreds of tokens.
 Scenario random_model_scenario(Call call, bool prefill, uint64_t seed);
 
+// Adds tokens until the call is too large to count as decode on this device, however many multiprocessors it
+// has.
+Scenario filling(const Device& device, Scenario scenario);
+
 // These give a scenario random choices among fractional ids, the forms of tables and the kinds of norm, and
 // among quantised outputs and caches.
 Scenario with_random_diffusion_features(Scenario scenario);

@@ -2,23 +2,12 @@
 
 #include <sstream>
 
-#include "kernels/rotate/kernel_table.hpp"
+#include "kernels/divisor.hpp"
+#include "kernels/rotate/token/plan.hpp"
 #include "tests/support/random.hpp"
 
 namespace ropekit::detail::gpu {
 namespace {
-
-TEST(Divisor, IsExactOverItsWholeRange) {
-  test::Random random(1);
-  const auto any_size = [&] { return random.between(0, INT64_MAX - 1) >> random.below(63); };
-  for (int trial = 0; trial < 100000; ++trial) {
-    const int64_t divisor = any_size() + 1, multiple = any_size() / divisor * divisor;
-    for (const int64_t n : {any_size(), multiple, greater<int64_t>(multiple - 1, 0), INT64_MAX}) {
-      const auto [quotient, remainder] = Divisor(divisor).divide(n);
-      ASSERT_TRUE(quotient == n / divisor && remainder == n % divisor) << n << " / " << divisor;
-    }
-  }
-}
 
 TEST(ShortDivisor, IsExactBelow2To31) {
   test::Random random(1);
@@ -65,18 +54,25 @@ struct ModelCall {
   }
 
   [[nodiscard]] RotationCall call() const { return {spec, problem, {132}, {}, nullptr, false}; }
-  [[nodiscard]] std::string kernel() const { return choose_kernel(call()).name; }
   [[nodiscard]] std::string plan() const {
     std::ostringstream text;
-    std::visit([&text](const auto& chosen) { text << chosen; }, choose_kernel(call()).plan(call()));
+    const std::optional<TokenPlan> chosen = plan_tokens(call());
+    chosen ? text << *chosen : text << "scalar";
     return text.str();
+  }
+
+  // Whether the call takes an instance that was compiled for calls like it, and not one with nearly
+  // everything.
+  [[nodiscard]] bool is_specialised() const {
+    const std::optional<TokenPlan> chosen = plan_tokens(call());
+    return chosen && !is_general(kInstances[chosen->instance].features);
   }
 
   Spec spec{};
   RotateProblem problem{};
 };
 
-TEST(KernelChoice, CommonModelsTakeTheTokenKernels) {
+TEST(KernelChoice, CommonModelsTakeSpecialisedInstances) {
   for (const Model& model : {kLlama,
                              {"Llama 3 70B on one of eight GPUs", 8, 1, 128},
                              {"Llama 3.2 1B", 32, 8, 64},
@@ -94,56 +90,59 @@ TEST(KernelChoice, CommonModelsTakeTheTokenKernels) {
     for (const auto& [tokens, phase] : {std::pair(1, "decode"), {256, "decode"}, {8192, "prefill"}}) {
       for (const bool fused : {false, true}) {
         const ModelCall call(model, tokens, fused);
-        EXPECT_EQ(call.kernel(), fused ? "token_fused" : "token_rotate") << model.name;
+        EXPECT_TRUE(call.is_specialised()) << model.name;
         EXPECT_TRUE(call.plan().starts_with(phase)) << model.name << ": " << call.plan();
       }
     }
   }
 }
 
-TEST(KernelChoice, ImageAndVideoModelsTakeTheNormKernel) {
-  const auto kernel_of = [](const Model& model, bool across_heads, bool centered, bool fused = false) {
+TEST(KernelChoice, ImageAndVideoModelsTakeSpecialisedInstances) {
+  const auto is_specialised = [](const Model& model, bool across_heads, bool centered, bool fused = false) {
     ModelCall call(model, 4608, fused);
-    call.problem.positions.ids.fractional = true;
+    call.problem.positions.ids.fractional = !fused && model.head_dim != 72;
     call.problem.q.norm.order = NormOrder::before_rotation;
     call.problem.q.norm.weight = call.problem.q.in.data;
     call.problem.q.norm.across_heads = across_heads;
     call.problem.q.norm.centered = centered;
     call.problem.k.norm = call.problem.q.norm;
-    return call.kernel();
+    return call.is_specialised();
   };
-  EXPECT_EQ(kernel_of({"FLUX", 24, 24, 128}, false, false), "token_norm");
-  EXPECT_EQ(kernel_of({"Wan", 40, 40, 128}, true, false), "token_norm");
-  EXPECT_EQ(kernel_of({"CogVideoX", 48, 48, 64}, false, true), "token_norm");
-  EXPECT_EQ(kernel_of({"OLMo 2", 40, 8, 128}, true, false, true), "token_flexible");
-  EXPECT_EQ(kernel_of({"Heads of 72", 16, 16, 72}, false, true), "scalar");
+  EXPECT_TRUE(is_specialised({"FLUX", 24, 24, 128}, false, false));
+  EXPECT_TRUE(is_specialised({"Wan", 40, 40, 128}, true, false));
+  EXPECT_TRUE(is_specialised({"CogVideoX", 48, 48, 64}, false, true));
+  EXPECT_TRUE(is_specialised({"OLMo 2", 40, 8, 128}, true, false, true));
+  EXPECT_TRUE(is_specialised({"SigLIP", 16, 16, 72}, false, false));
 }
 
-TEST(KernelChoice, AllElseTakesTheGeneralKernels) {
-  EXPECT_EQ(ModelCall(kLlama, 8, false, 8).kernel(), "general_rotate");
-  EXPECT_EQ(ModelCall(kLlama, 8, true, 8).kernel(), "general_fused");
-  EXPECT_EQ(ModelCall({"SigLIP", 16, 16, 72}, 8).kernel(), "general_rotate");
-  ModelCall far(kLlama, 8), shifted(kLlama, 8);
-  far.problem.q.in.seq_stride = int64_t{1} << 31;
+TEST(KernelChoice, OnlyOddShapesAndHugeStridesTakeTheScalarKernel) {
+  ModelCall far_sequence(kLlama, 8), far_token(kLlama, 8), shifted(kLlama, 8);
+  far_sequence.problem.q.in.batch_stride = far_token.problem.q.in.seq_stride = int64_t{1} << 31;
   shifted.problem.operation = Operation::shift;
-  EXPECT_EQ(far.kernel(), "general_rotate");
-  EXPECT_EQ(shifted.kernel(), "general_rotate");
+  EXPECT_TRUE(far_sequence.is_specialised());
+  EXPECT_TRUE(shifted.is_specialised());
+  EXPECT_EQ(far_token.plan(), "scalar");
+  EXPECT_EQ(ModelCall(kLlama, 8, false, 2).plan(), "scalar");
+  EXPECT_EQ(ModelCall({"", 32, 8, 46}, 8).plan(), "scalar");
 }
 
 TEST(RotationPlan, ManyTokensShareAWarpAndOneIsSplitOverBlocks) {
   EXPECT_EQ(ModelCall(kLlama, 8192).plan(),
-            "prefill: 2048 x 1 x 1 blocks of 10 warps, teams of 8, groups of 4 heads");
+            "prefill: 2048 x 1 blocks of 10 warps, teams of 8, vectors of 8, 4 heads a warp");
   EXPECT_EQ(ModelCall(kLlama, 256).plan(),
-            "decode: 256 x 1 x 1 blocks of 12 warps, teams of 8, groups of 1 heads");
+            "decode: 256 x 1 blocks of 12 warps, teams of 8, vectors of 8, 4 heads a warp");
   EXPECT_EQ(ModelCall(kLlama, 1).plan(),
-            "decode: 1 x 1 x 5 blocks of 4 warps, teams of 8, groups of 1 heads");
+            "decode: 1 x 5 blocks of 4 warps, teams of 8, vectors of 8, 4 heads a warp");
 }
 
-TEST(RotationPlan, TheGeneralKernelTakesTheWidestAccessThatTheShapeAndAddressAllow) {
+// A head of 256 is too wide for a team with vectors of 4 bytes, so it keeps wide ones and moves them by
+// words.
+TEST(RotationPlan, TakesTheWidestVectorsThatTheShapeAndAddressAllow) {
   for (const auto& [head_dim, misalignment, width] :
-       {std::tuple(80, 0, 8), {96, 0, 8}, {72, 0, 4}, {128, 8, 4}, {46, 0, 1}, {128, 2, 1}}) {
-    EXPECT_EQ(plan_general(ModelCall({"", 32, 8, head_dim}, 8192, false, misalignment).call()).width, width)
-        << head_dim;
+       {std::tuple(80, 0, 8), {96, 0, 8}, {72, 0, 4}, {128, 8, 4}, {100, 0, 2}, {128, 4, 2}, {256, 4, 8}}) {
+    const std::string plan = ModelCall({"", 32, 8, head_dim}, 8192, false, misalignment).plan();
+    EXPECT_NE(plan.find("vectors of " + std::to_string(width)), std::string::npos)
+        << head_dim << ": " << plan;
   }
 }
 

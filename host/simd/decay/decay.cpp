@@ -1,4 +1,4 @@
-// Walks the rounds of a call. The scorers do the arithmetic.
+// Walks the segments of a call. The scorers do the arithmetic.
 #include "host/simd/decay/decay.hpp"
 
 #include <algorithm>
@@ -23,14 +23,14 @@ constexpr int kMostTasks = 256;
 constexpr int kShortestVectorSum = 8;
 constexpr int kBytesPerBucket = 16;
 
-// The scores of one side of one round, in the order of the keys.
-class RoundScores {
+// The scores of one side of one segment, in the order of the keys.
+class SegmentScores {
  public:
   void fill(const Scorer& scorer, const KeyLine& line, int side, int64_t start, const HeadBlock& block) {
-    const RoundSide round = line.round(side, start, scorer.shape.round);
-    first_ = round.first;
-    stride_ = scorer.shape.round;
-    keys = round.keys;
+    const SegmentSide segment = line.segment(side, start, scorer.shape.segment);
+    first_ = segment.first;
+    stride_ = scorer.shape.segment;
+    keys = segment.keys;
     if (!keys.empty()) scorer.score(first_, keys, block, scores_);
   }
 
@@ -38,7 +38,7 @@ class RoundScores {
     return scores_ + head * stride_ + (key - first_);
   }
 
-  // Adds the scores of whichever of these positions the round holds.
+  // Adds the scores of whichever of these positions the segment holds.
   void add(int head, Range positions, const MomentsLoops& loops, Moments& moments) const {
     const Range held = positions.within(keys);
     if (held.size() >= kShortestVectorSum) {
@@ -53,7 +53,7 @@ class RoundScores {
  private:
   int64_t first_;
   int stride_;
-  alignas(64) float scores_[kMostRoundScores + BucketRun::kOverread];
+  alignas(64) float scores_[kMostSegmentScores + BucketRun::kOverread];
 };
 
 // A call's scorer, and its tasks: one for each span and block of heads.
@@ -61,8 +61,8 @@ struct Walk {
   Walk(const Spec& spec, const KeyLine& line, const Content& content, const Target& where)
       : target(where),
         scorer((content.fixed ? fixed_scorer : real_scorer)(target.simd, spec, content, line.query)),
-        blocks(scorer->shape.bundles.blocks()),
-        spans(Spans::over(line.distances(), scorer->shape.round, std::max(1, kMostTasks / blocks))) {}
+        blocks(scorer->shape.head_sets.blocks()),
+        spans(Spans::over(line.distances(), scorer->shape.segment, std::max(1, kMostTasks / blocks))) {}
 
   template <class Body>
   void for_tasks(const Body& body) const {
@@ -70,14 +70,14 @@ struct Walk {
     for_ranges(target, int64_t{spans.count} * blocks, bytes, [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
         body(static_cast<int>(task / blocks),
-             HeadBlock::of(scorer->shape.bundles, static_cast<int>(task % blocks)));
+             HeadBlock::of(scorer->shape.head_sets, static_cast<int>(task % blocks)));
       }
     });
   }
 
-  // A span can take seconds. One round takes too little time to ask in each.
-  [[nodiscard]] bool cancelled_before(int64_t round) const {
-    return round % 64 == 63 && target.cancellation.requested();
+  // A span can take seconds. One segment takes too little time to ask in each.
+  [[nodiscard]] bool cancelled_before(int64_t segment) const {
+    return segment % 64 == 63 && target.cancellation.requested();
   }
 
   const Target& target;
@@ -87,26 +87,26 @@ struct Walk {
 };
 
 void write_span(const ScoresProblem& problem, const Walk& walk, int span, const HeadBlock& block) {
-  RoundScores round;
+  SegmentScores segment;
   for (int64_t start = walk.spans.start(span), done = 0; start < walk.spans[span].end;
-       start += walk.scorer->shape.round) {
+       start += walk.scorer->shape.segment) {
     if (walk.cancelled_before(done++)) return;
     for (const Side side : {kBefore, kAfter}) {
-      round.fill(*walk.scorer, problem.line, side, start, block);
-      for (int head = 0; head < block.heads && !round.keys.empty(); ++head) {
-        std::copy_n(round.at(head, round.keys.first), round.keys.size(),
-                    problem.scores.row(block.first_head + head) + round.keys.first);
+      segment.fill(*walk.scorer, problem.line, side, start, block);
+      for (int head = 0; head < block.heads && !segment.keys.empty(); ++head) {
+        std::copy_n(segment.at(head, segment.keys.first), segment.keys.size(),
+                    problem.scores.row(block.first_head + head) + segment.keys.first);
       }
     }
   }
 }
 
-// The buckets of a round that can be written as one run, if there are enough of them.
-Range run_of_buckets(const BucketsProblem& problem, Range round) {
+// The buckets of a segment that can be written as one run, if there are enough of them.
+Range run_of_buckets(const BucketsProblem& problem, Range segment) {
   if (problem.bucket_size > BucketRun::kLargestSize) return {0, 0};
-  Range shared = round;
+  Range shared = segment;
   for (const Side side : {kBefore, kAfter}) {
-    if (const Range held = problem.line.distances(side).within(round); !held.empty())
+    if (const Range held = problem.line.distances(side).within(segment); !held.empty())
       shared = shared.within(held);
   }
   const Range whole{ceil_div(shared.first, problem.bucket_size), shared.end / problem.bucket_size};
@@ -114,15 +114,15 @@ Range run_of_buckets(const BucketsProblem& problem, Range round) {
 }
 
 // `head` counts from the block's first head, and `row` from the call's.
-BucketRun describe_run(const BucketsProblem& problem, const RoundScores (&rounds)[kSides], Range buckets,
+BucketRun describe_run(const BucketsProblem& problem, const SegmentScores (&segments)[kSides], Range buckets,
                        int head, int row) {
   BucketRun run{};
   run.size = static_cast<int>(problem.bucket_size);
   run.buckets = static_cast<int>(buckets.size());
   for (const Side side : {kBefore, kAfter}) {
-    if (rounds[side].keys.empty()) continue;
+    if (segments[side].keys.empty()) continue;
     run.scores[run.sides] =
-        rounds[side].at(head, problem.line.positions(side, problem.range(buckets.first)).first);
+        segments[side].at(head, problem.line.positions(side, problem.range(buckets.first)).first);
     run.step[run.sides++] = side == kBefore ? -run.size : run.size;
   }
   for (int i = 0; i < kStatistics; ++i) {
@@ -137,28 +137,28 @@ void reduce_span(const BucketsProblem& given, const Walk& walk, int index, const
                  const MomentsLoops& loops, Edges* edges) {
   const BucketsProblem problem = given;  // A copy that the stores cannot alias.
   const Range span = walk.spans[index];
-  const int length = walk.scorer->shape.round;
-  RoundScores rounds[kSides];
-  Moments carried[kMostBlockHeads] = {};  // Of the bucket that the last round left unfinished.
+  const int length = walk.scorer->shape.segment;
+  SegmentScores segments[kSides];
+  Moments carried[kMostBlockHeads] = {};  // Of the bucket that the last segment left unfinished.
   for (int64_t start = walk.spans.start(index), done = 0; start < span.end; start += length) {
     if (walk.cancelled_before(done++)) return;
     for (const Side side : {kBefore, kAfter})
-      rounds[side].fill(*walk.scorer, problem.line, side, start, block);
-    const Range round = Range{start, start + length}.within(span);
-    const Range buckets = problem.buckets_at(round);
-    const Range run = loops.write_run != nullptr ? run_of_buckets(problem, round) : Range{0, 0};
+      segments[side].fill(*walk.scorer, problem.line, side, start, block);
+    const Range segment = Range{start, start + length}.within(span);
+    const Range buckets = problem.buckets_at(segment);
+    const Range run = loops.write_run != nullptr ? run_of_buckets(problem, segment) : Range{0, 0};
     for (int head = 0; head < block.heads; ++head) {
       Moments moments = carried[head];
       for (int64_t bucket = buckets.first; bucket < buckets.end; ++bucket) {
         if (run.holds(bucket)) {
-          loops.write_run(describe_run(problem, rounds, run, head, block.first_head + head));
+          loops.write_run(describe_run(problem, segments, run, head, block.first_head + head));
           bucket = run.end - 1;
           continue;
         }
         const Range distances = problem.range(bucket).within(span);
-        rounds[kBefore].add(head, problem.line.positions(kBefore, distances), loops, moments);
-        rounds[kAfter].add(head, problem.line.positions(kAfter, distances), loops, moments);
-        if (distances.end > round.end) break;
+        segments[kBefore].add(head, problem.line.positions(kBefore, distances), loops, moments);
+        segments[kAfter].add(head, problem.line.positions(kAfter, distances), loops, moments);
+        if (distances.end > segment.end) break;
         settle(problem, span, block.first_head + head, bucket, moments, edges[block.first_head + head]);
         moments = {};
       }
@@ -198,11 +198,11 @@ void describe_buckets(const BucketsProblem& problem, Range buckets) {
   }
 }
 
-// The first distance of a round at which the score is negative, or the limit.
-int64_t search_round(const Spec& spec, const FirstNegativeProblem& problem, const Scorer& scorer,
-                     int64_t start) {
-  const Range distances = Range{start, start + scorer.shape.round}.within({0, problem.limit});
-  alignas(64) float scores[kMostRoundScores];
+// The first distance of a segment at which the score is negative, or the limit.
+int64_t search_segment(const Spec& spec, const FirstNegativeProblem& problem, const Scorer& scorer,
+                       int64_t start) {
+  const Range distances = Range{start, start + scorer.shape.segment}.within({0, problem.limit});
+  alignas(64) float scores[kMostSegmentScores];
   scorer.score(start, distances, {}, scores);
   const float safe = surely_non_negative(spec, problem.content);
   for (int64_t distance = start; distance < distances.end; ++distance) {
@@ -238,14 +238,14 @@ void run(const Spec& spec, const BucketsProblem& problem, const Target& target) 
 
 void run(const Spec& spec, const FirstNegativeProblem& problem, const Target& target) {
   const auto scorer = fixed_scorer(target.simd, spec, problem.content, 0);
-  const int64_t length = scorer->shape.round;
+  const int64_t length = scorer->shape.segment;
   std::atomic<int64_t> nearest = problem.limit;
   // Each wave doubles the distance covered, so threads never work far past a near answer.
   for (int64_t done = 0; done * length < nearest; done = 2 * done + 1) {
-    const int64_t rounds = std::min(done + 1, ceil_div(problem.limit, length) - done);
-    for_ranges(target, rounds, length * scorer->shape.bytes_per_key, [&](int64_t begin, int64_t end) {
-      for (int64_t round = done + begin; round < done + end && round * length < nearest; ++round) {
-        const int64_t found = search_round(spec, problem, *scorer, round * length);
+    const int64_t segments = std::min(done + 1, ceil_div(problem.limit, length) - done);
+    for_ranges(target, segments, length * scorer->shape.bytes_per_key, [&](int64_t begin, int64_t end) {
+      for (int64_t segment = done + begin; segment < done + end && segment * length < nearest; ++segment) {
+        const int64_t found = search_segment(spec, problem, *scorer, segment * length);
         int64_t known = nearest;
         while (found < known && !nearest.compare_exchange_weak(known, found)) {
         }

@@ -1,4 +1,4 @@
-// The inner loop of real content: a few keys, loaded and rotated once, against each head of a bundle.
+// The inner loop of real content: a few keys, loaded and rotated once, against each head of a head set.
 #if defined(ROPEKIT_SIMD_DOTS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef ROPEKIT_SIMD_DOTS_INL
 #undef ROPEKIT_SIMD_DOTS_INL
@@ -16,19 +16,19 @@ namespace ropekit::detail::simd::HWY_NAMESPACE {
 inline constexpr int kChunk = 2 * kLanes;  // Floats.
 inline constexpr int kMostDotKeys = 4;
 
-// Some chunks of a few keys, against each bundle of a block. The keys lie evenly spaced over a round, so that
-// each is the head of its own stream through memory: 10 to 15% faster than neighbours, on Zen 1.
+// Some chunks of a few keys, against each head set of a block. The keys lie evenly spaced over a segment, so
+// that each is the head of its own stream through memory: 10 to 15% faster than neighbours, on Zen 1.
 struct Dots {
   const char* key[kMostDotKeys];
-  const int64_t* key_heads;  // For each bundle, the bytes from a key to its head.
-  const int* rows;           // For each bundle, its first head in `scores`.
+  const int64_t* key_heads;  // For each head set, the bytes from a key to its head.
+  const int* rows;           // For each head set, its first head in `scores`.
   const KeyChunks::Chunk* chunks;
   const float* angles;   // [chunk][key][cos, sin][lane]
-  const float* queries;  // [bundle][chunk][head][x, y][lane]
-  float* scores;  // [head][kRealRound]. A short bundle writes past its heads, before the next one does.
+  const float* queries;  // [head set][chunk][head][x, y][lane]
+  float* scores;  // [head][kRealSegment]. A short head set writes past its heads, before the next one does.
   int64_t ahead;  // Bytes from a key to the one to prefetch.
-  int64_t bundle_floats;
-  int bundles;
+  int64_t head_set_floats;
+  int head_sets;
   int rotary;  // Chunks.
   int count;
 };
@@ -116,11 +116,12 @@ struct DotBlock {
 
   static void run(const Dots& given) {
     const Dots job = given;  // A copy that the stores cannot alias.
-    for (int bundle = 0; bundle < job.bundles; ++bundle) {
+    for (int head_set = 0; head_set < job.head_sets; ++head_set) {
       const T* key[kKeys];
       HWY_UNROLL(4)
-      for (int k = 0; k < kKeys; ++k) key[k] = reinterpret_cast<const T*>(job.key[k] + job.key_heads[bundle]);
-      const float* query = job.queries + bundle * job.bundle_floats;
+      for (int k = 0; k < kKeys; ++k)
+        key[k] = reinterpret_cast<const T*>(job.key[k] + job.key_heads[head_set]);
+      const float* query = job.queries + head_set * job.head_set_floats;
 
       Sums sums;
       HWY_UNROLL(16)
@@ -131,9 +132,9 @@ struct DotBlock {
       float scores[kHeads * kKeys];
       HWY_UNROLL(4)
       for (int i = 0; i < kHeads * kKeys; i += 4) sum_each_of_four(sums + i, scores + i);
-      float* rows = job.scores + job.rows[bundle] * kRealRound;
+      float* rows = job.scores + job.rows[head_set] * kRealSegment;
       HWY_UNROLL(16)
-      for (int i = 0; i < kHeads * kKeys; ++i) rows[i * (kRealRound / kKeys)] = scores[i];
+      for (int i = 0; i < kHeads * kKeys; ++i) rows[i * (kRealSegment / kKeys)] = scores[i];
     }
   }
 };
@@ -149,7 +150,7 @@ template <class T, ChunkForm kForm>
 DotsLoop pick_dots(int heads) {
   if (heads == 1) return {DotBlock<T, kForm, 1, kMostDotKeys>::run, 1, kMostDotKeys, kForm};
   constexpr int kKeys = kLanes == 16 ? kMostDotKeys : 2;  // Their sums take half of the registers.
-  return {DotBlock<T, kForm, kBundleHeads, kKeys>::run, kBundleHeads, kKeys, kForm};
+  return {DotBlock<T, kForm, kSetHeads, kKeys>::run, kSetHeads, kKeys, kForm};
 }
 
 inline DotsLoop pick_dots(DType dtype, bool interleaved, int heads) {

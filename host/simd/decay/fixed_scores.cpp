@@ -20,7 +20,7 @@ constexpr int kVectors = kLanes == 16 ? 4 : 2;
 constexpr int kPanel = kVectors * kLanes;
 constexpr int kReach = 128;  // Keys on each side of a tile's middle. A guess: 64 KiB of table at 64 pairs.
 constexpr int kTile = 2 * kReach;
-static_assert(kTiles * kTile <= kMostRoundScores);
+static_assert(kTiles * kTile <= kMostSegmentScores);
 
 using Sums = Floats<Full>[kTiles][kVectors];
 using TileWeights = float[kTiles][2 * kMaxPairs];  // Real parts, then imaginary parts.
@@ -55,7 +55,7 @@ class FixedScorer final : public Scorer {
  public:
   FixedScorer(const Spec& spec, const Content& content, int64_t query)
       : halves_(spec), offsets_(2 * kReach * spec.pairs), query_(query) {
-    shape = {kTiles * kTile, Bundles::of(content, 1), spec.pairs / 2 + 4};
+    shape = {kTiles * kTile, HeadSets::of(content, 1), spec.pairs / 2 + 4};
     for (uint64_t& step : halves_.step) step /= 2;
     weigh(spec, content);
     float angles[2 * kMaxPairs];

@@ -1,5 +1,5 @@
-// Scores of real keys. Only the angle between q and k matters, so for each round the queries turn to its
-// first position, and each key turns by its offset in the round, from a table. No key needs a sine.
+// Scores of real keys. Only the angle between q and k matters, so for each segment the queries turn to its
+// first position, and each key turns by its offset in the segment, from a table. No key needs a sine.
 #include <algorithm>
 
 #include "host/simd/decay/aligned_floats.hpp"
@@ -22,12 +22,12 @@ constexpr int kQueryFloats = 192 * kMostBlockHeads;  // Also holds one head of t
 constexpr int kChunksPerSum = 16;                    // A longer f32 sum could outgrow the error bound.
 constexpr int kBytesAhead = 2048;                    // Of each stream. Timed on Zen 1.
 
-// A bundle of several heads takes the room of a full one.
-Bundles bundles_that_fit(const Content& content, int head_floats) {
+// A head set of several heads takes the room of a full one.
+HeadSets head_sets_that_fit(const Content& content, int head_floats) {
   const int room = std::min(kMostBlockHeads, kQueryFloats / head_floats);
-  if (room < kBundleHeads) return Bundles::of(content, 1);
-  const int size = std::min(content.group(), kBundleHeads);
-  return Bundles::of(content, size == 1 ? room : room / kBundleHeads * size);
+  if (room < kSetHeads) return HeadSets::of(content, 1);
+  const int size = std::min(content.group(), kSetHeads);
+  return HeadSets::of(content, size == 1 ? room : room / kSetHeads * size);
 }
 
 class RealScorer final : public Scorer {
@@ -37,26 +37,26 @@ class RealScorer final : public Scorer {
         query_(query),
         layout_(head, form, kLanes),
         chunks_(static_cast<int>(layout_.chunks.size())),
-        bundles_(bundles_that_fit(content, chunks_ * kChunk)),
-        dots_(pick_dots(content.dtype, head.interleaved, bundles_.size)),
-        bundle_floats_(int64_t{chunks_} * dots_.heads * kChunk),
-        queries_(bundles_.count * bundle_floats_),
-        offsets_(size_t{kRealRound} * layout_.rotary * kChunk) {
-    const int key_bytes = bundles_.per_block * spec.head_dim * size_of(content.dtype);
-    shape = {kRealRound, bundles_, key_bytes};
+        head_sets_(head_sets_that_fit(content, chunks_ * kChunk)),
+        dots_(pick_dots(content.dtype, head.interleaved, head_sets_.size)),
+        head_set_floats_(int64_t{chunks_} * dots_.heads * kChunk),
+        queries_(head_sets_.count * head_set_floats_),
+        offsets_(size_t{kRealSegment} * layout_.rotary * kChunk) {
+    const int key_bytes = head_sets_.per_block * spec.head_dim * size_of(content.dtype);
+    shape = {kRealSegment, head_sets_, key_bytes};
     ahead_ = std::max<int64_t>(1, kBytesAhead / key_bytes) * content.k_key_stride;
 
     for (int i = 0; i < layout_.rotary * kLanes; ++i) {
       if (layout_.pair[i] != KeyChunks::kUnused) lanes_.step[i] = spec.step[layout_.pair[i]];
     }
-    for (int offset = 0; offset < kRealRound; ++offset) {
+    for (int offset = 0; offset < kRealSegment; ++offset) {
       const int chunk = offset % spacing() * dots_.keys * layout_.rotary + offset / spacing();
       write_angles(offset, dots_.keys, offsets_.data() + chunk * kChunk);
     }
-    for (int bundle = 0; bundle < bundles_.count; ++bundle) {
-      const int first = bundles_.first_head(bundle);
-      for (int i = 0; i < bundles_.heads(bundle); ++i) {
-        arrange_query(spec, first + i, queries_.data() + bundle * bundle_floats_ + i * kChunk);
+    for (int head_set = 0; head_set < head_sets_.count; ++head_set) {
+      const int first = head_sets_.first_head(head_set);
+      for (int i = 0; i < head_sets_.heads(head_set); ++i) {
+        arrange_query(spec, first + i, queries_.data() + head_set * head_set_floats_ + i * kChunk);
       }
     }
   }
@@ -66,12 +66,22 @@ class RealScorer final : public Scorer {
     turn_queries(block, query_ - first, queries);
     int64_t key_heads[kMostBlockHeads];
     int rows[kMostBlockHeads];
-    for (int i = 0; i < block.bundles; ++i) {
-      key_heads[i] = bundles_.kv_head(block.first_bundle + i) * content_.k_head_stride;
-      rows[i] = bundles_.first_head(block.first_bundle + i) - block.first_head;
+    for (int i = 0; i < block.head_sets; ++i) {
+      key_heads[i] = head_sets_.kv_head(block.first_head_set + i) * content_.k_head_stride;
+      rows[i] = head_sets_.first_head(block.first_head_set + i) - block.first_head;
     }
-    Dots job{{},      key_heads, rows,           layout_.chunks.data(), nullptr,        queries,
-             nullptr, ahead_,    bundle_floats_, block.bundles,         layout_.rotary, chunks_};
+    Dots job{{},
+             key_heads,
+             rows,
+             layout_.chunks.data(),
+             nullptr,
+             queries,
+             nullptr,
+             ahead_,
+             head_set_floats_,
+             block.head_sets,
+             layout_.rotary,
+             chunks_};
     for (int offset = 0; offset < spacing(); ++offset) {
       for (int k = 0; k < dots_.keys; ++k) {
         job.key[k] = content_.key(std::clamp(first + offset + k * spacing(), keys.first, keys.end - 1), 0);
@@ -84,7 +94,7 @@ class RealScorer final : public Scorer {
 
  private:
   // Between the keys of one Dots.
-  [[nodiscard]] int spacing() const { return kRealRound / dots_.keys; }
+  [[nodiscard]] int spacing() const { return kRealSegment / dots_.keys; }
 
   // A wide head, as short f32 sums that are added in double.
   void run_in_parts(Dots job, int heads) const {
@@ -100,7 +110,7 @@ class RealScorer final : public Scorer {
       dots_.run(part);
       for (int head = 0; head < heads; ++head) {
         for (int k = 0; k < dots_.keys; ++k) {
-          float& score = job.scores[head * kRealRound + k * spacing()];
+          float& score = job.scores[head * kRealSegment + k * spacing()];
           totals[head][k] = first == 0 ? score : totals[head][k] + score;
           score = static_cast<float>(totals[head][k]);
         }
@@ -145,8 +155,8 @@ class RealScorer final : public Scorer {
     const Full d;
     HWY_ALIGN float angles[2 * kMaxPairs];
     write_angles(by, 1, angles);
-    const float* query = queries_.data() + block.first_bundle * bundle_floats_;
-    for (int bundle = 0; bundle < block.bundles; ++bundle) {
+    const float* query = queries_.data() + block.first_head_set * head_set_floats_;
+    for (int head_set = 0; head_set < block.head_sets; ++head_set) {
       for (int c = 0; c < chunks_; ++c) {
         for (int head = 0; head < dots_.heads; ++head, query += kChunk, turned += kChunk) {
           auto x = load(d, query), y = load(d, query + kLanes);
@@ -163,11 +173,11 @@ class RealScorer final : public Scorer {
   int64_t query_;
   KeyChunks layout_;
   int chunks_;
-  Bundles bundles_;
+  HeadSets head_sets_;
   DotsLoop dots_;
-  int64_t bundle_floats_;
-  AlignedFloats queries_;  // Of every bundle, as Dots has them.
-  AlignedFloats offsets_;  // The angles of a round, for one Dots after another.
+  int64_t head_set_floats_;
+  AlignedFloats queries_;  // Of every head set, as Dots has them.
+  AlignedFloats offsets_;  // The angles of a segment, for one Dots after another.
   Spec lanes_{};           // The steps, in the order of the chunks.
   int64_t ahead_ = 0;
 };

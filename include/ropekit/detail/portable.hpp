@@ -36,8 +36,8 @@ ROPEKIT_HD float multiply(float a, float b) {
 #endif
 }
 
-// Hides from nvcc where a value came from. It would otherwise work the value out again at each use, or turn a test of
-// one of its bits into a shift, which takes longer.
+// Hides from nvcc where a value came from. It would otherwise work the value out again at each use, or turn a
+// test of one of its bits into a shift, which takes longer.
 template <class Word>
 ROPEKIT_HD Word opaque(Word value) {
 #ifdef __CUDA_ARCH__

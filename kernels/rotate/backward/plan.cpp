@@ -7,12 +7,13 @@ namespace {
 // guess.
 constexpr int kWarpsInAll = 2112;
 
-// Whether one team can hold a whole head. Its first threads hold the rotary slice, and the others hold the plain
-// channels, which must lie together.
+// Whether one team can hold a whole head. Its first threads hold the rotary slice, and the others hold the
+// plain channels, which must lie together.
 bool fits_one_team(const Spec& spec, int width) {
-  const bool slice_at_an_end = spec.rotary_offset == 0 || spec.rotary_offset + 2 * spec.pairs == spec.head_dim;
-  return slice_at_an_end && (spec.pairs | spec.rotary_offset) % width == 0 && spec.head_dim % (2 * width) == 0 &&
-         spec.head_dim / (2 * width) <= kWarpLanes;
+  const bool slice_at_an_end =
+      spec.rotary_offset == 0 || spec.rotary_offset + 2 * spec.pairs == spec.head_dim;
+  return slice_at_an_end && (spec.pairs | spec.rotary_offset) % width == 0 &&
+         spec.head_dim % (2 * width) == 0 && spec.head_dim / (2 * width) <= kWarpLanes;
 }
 
 bool backward_fits_vectors(const Spec& spec, const BackwardProblem& problem) {

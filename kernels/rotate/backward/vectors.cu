@@ -91,7 +91,9 @@ class BackwardThread {
     int64_t table_row;  // It is -1 for a token that must be left alone.
   };
 
-  [[nodiscard]] __device__ __forceinline__ PairRuns pair_runs() const { return PairRuns::of(p_.spec.pairs, kInterleaved, kWidth); }
+  [[nodiscard]] __device__ __forceinline__ PairRuns pair_runs() const {
+    return PairRuns::of(p_.spec.pairs, kInterleaved, kWidth);
+  }
 
   [[nodiscard]] __device__ __forceinline__ char* share_in(const Heads& view, uint32_t batch,
                                                           uint32_t seq) const {
@@ -117,7 +119,8 @@ class BackwardThread {
     if (!rotates_) return;
     Angle angles[kWidth];
     if (p_.source.per_head && h < heads_) {
-      load_head_angles<T, kWidth>(p_.source, token.table_row, first_head_ + h, pair_runs(), rank_, !p_.source.table_takes_vectors, angles);
+      load_head_angles<T, kWidth>(p_.source, token.table_row, first_head_ + h, pair_runs(), rank_,
+                                  !p_.source.table_takes_vectors, angles);
     } else {
       std::memcpy(angles, &token.angles[rank_], sizeof angles);
     }

@@ -110,7 +110,8 @@ static __global__ void __launch_bounds__(kScalarWarps* kWarpLanes, 1)
           char* data = place == 0 ? to.at(own.block, own.row, head) : to.at(cached.block, cached.row, head);
           const bool divides = is_quantized(to.dtype);
           const float scale = divides && has_token_scales ? computed_scale : to.scale_of(head);
-          if (!has_token_scales && place_among_scales(scale) > place_among_scales(kLargestScale)) return report(p.fault, ROPEKIT_FAULT_SCALE);
+          if (!has_token_scales && place_among_scales(scale) > place_among_scales(kLargestScale))
+            return report(p.fault, ROPEKIT_FAULT_SCALE);
           cell.for_each([&](int m, int channel) {
             store_result(to, data, channel, values[m], scale, divides, original);
           });
@@ -119,7 +120,8 @@ static __global__ void __launch_bounds__(kScalarWarps* kWarpLanes, 1)
       if (pass != 0) break;
       // A shift rotates codes as they are, so it divides them only by what their scale must grow.
       largest = max_over_team(largest, threadIdx.x, kWarpLanes);
-      computed_scale = p.source.shifts() ? scale_growth(largest, p.dtype) : token_scale(largest, operand.cache.dtype);
+      computed_scale =
+          p.source.shifts() ? scale_growth(largest, p.dtype) : token_scale(largest, operand.cache.dtype);
     }
     if (has_token_scales && threadIdx.x == 0)
       *own_scale = p.source.shifts() ? multiply(*own_scale, computed_scale) : computed_scale;

@@ -31,7 +31,8 @@ class AcrossHeads {
     const float* number = numbers() + (own_ + (place_.rank - shares_.first_head) * tokens_);
     float total = 0;
     ROPEKIT_NO_UNROLL
-    for (int head = place_.rank; head < heads; head += ranks, number += ranks * tokens_) total = combine(total, *number);
+    for (int head = place_.rank; head < heads; head += ranks, number += ranks * tokens_)
+      total = combine(total, *number);
     return reduce_over_team(total, place_.rank, ranks, combine);
   }
 

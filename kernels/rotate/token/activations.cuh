@@ -16,7 +16,8 @@ class Activations {
   __device__ __forceinline__ void load(Packed* held) {
     first_ = first_share_in(shares_.operand.in);
     shares_.for_each_head(shares_.own_heads, [&](int h) {
-      held[h] = Packed::load(head_at(first_, h, shares_.operand.in), gap_bytes(), shares_.needs(kActivationsByWords));
+      held[h] = Packed::load(head_at(first_, h, shares_.operand.in), gap_bytes(),
+                             shares_.needs(kActivationsByWords));
     });
     if (!K::kDecode) turn_to_output();  // That frees the registers that hold the place.
   }
@@ -28,7 +29,8 @@ class Activations {
   }
 
   __device__ __forceinline__ void store(int h, const Packed& packed) const {
-    if (h < stored_) packed.store(head_at(first_, h, shares_.operand.out), gap_bytes(), shares_.needs(kActivationsByWords));
+    if (h < stored_)
+      packed.store(head_at(first_, h, shares_.operand.out), gap_bytes(), shares_.needs(kActivationsByWords));
   }
 
  private:
@@ -45,7 +47,7 @@ class Activations {
   const Place<K>& place_;
   const Shares<K>& shares_;
   char* first_;  // This thread's share of its first head: in the input, and then in the output.
-  int stored_;  // The heads that have an output.
+  int stored_;   // The heads that have an output.
 };
 
 }  // namespace ropekit::detail::gpu

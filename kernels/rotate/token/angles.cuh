@@ -6,9 +6,9 @@
 
 namespace ropekit::detail::gpu {
 
-// A share's angles are found by threads that have the same token and rank. At prefill those are in the block's first
-// two warps, and each takes a run of pairs. At decode a token waits for them, so each takes one pair, in warps of
-// their own.
+// A share's angles are found by threads that have the same token and rank. At prefill those are in the
+// block's first two warps, and each takes a run of pairs. At decode a token waits for them, so each takes one
+// pair, in warps of their own.
 template <class K>
 class BlockAngles {
  public:
@@ -24,11 +24,12 @@ class BlockAngles {
     return K::kDecode ? place_.block_warp >= p_.layout.data_warps : place_.block_warp < kPrefillAngleWarps;
   }
 
-  // Starts the loads that `find` will wait for. A thread with no pairs of its own takes the head's last ones, and
-  // nobody reads its results.
+  // Starts the loads that `find` will wait for. A thread with no pairs of its own takes the head's last ones,
+  // and nobody reads its results.
   __device__ __forceinline__ void request() {
     position_.request();
-    pair_ = opaque(lesser<unsigned>(pair_in_head<K::kWidth>(p_.pair_runs, place_.rank, first_), p_.pairs - kCount));
+    pair_ = opaque(
+        lesser<unsigned>(pair_in_head<K::kWidth>(p_.pair_runs, place_.rank, first_), p_.pairs - kCount));
     if (!needs_(kTable)) steps_ = *reinterpret_cast<const Run<uint64_t>*>(as_generic(p_.step) + pair_);
   }
 
@@ -60,13 +61,17 @@ class BlockAngles {
   }
 
   // After the block's barrier, gives the angles of this thread's share.
-  [[nodiscard]] __device__ __forceinline__ ShareAngles<K::kWidth> collect() const { return shared()[place_.column()]; }
+  [[nodiscard]] __device__ __forceinline__ ShareAngles<K::kWidth> collect() const {
+    return shared()[place_.column()];
+  }
 
   // Replaces them by one head's own.
-  __device__ __forceinline__ void collect_for_head(const Shares<K>& shares, int h, ShareAngles<K::kWidth>& angles) const {
+  __device__ __forceinline__ void collect_for_head(const Shares<K>& shares, int h,
+                                                   ShareAngles<K::kWidth>& angles) const {
     if (h < shares.own_heads && shares.rotates && angles.table_row >= 0) {
-      load_head_angles<typename K::Element, K::kWidth>(p_.angles, static_cast<uint32_t>(angles.table_row), shares.first_head + h,
-                                                       p_.pair_runs, place_.rank, needs_(kStridedTables), angles.of);
+      load_head_angles<typename K::Element, K::kWidth>(p_.angles, static_cast<uint32_t>(angles.table_row),
+                                                       shares.first_head + h, p_.pair_runs, place_.rank,
+                                                       needs_(kStridedTables), angles.of);
     }
   }
 
@@ -87,14 +92,17 @@ class BlockAngles {
   __device__ __forceinline__ void work_out(const FixedPosition* positions, Angle* angles) const {
     ROPEKIT_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      const uint32_t phase = needs_(kFractions) ? phase_of(positions[i], steps_.of[i], (p_.whole_turns + pair_)[i])
-                                                : phase_of(positions[i].whole, steps_.of[i]);
+      const uint32_t phase = needs_(kFractions)
+                                 ? phase_of(positions[i], steps_.of[i], (p_.whole_turns + pair_)[i])
+                                 : phase_of(positions[i].whole, steps_.of[i]);
       angles[i] = scaled(unit_angle(phase), p_.angles.gain);
     }
   }
 
   __device__ __forceinline__ void read_table(const FixedPosition* positions, Angle* angles) const {
-    const auto entry_of = [&](int i) { return TableEntry<uint32_t>{static_cast<uint32_t>(positions[i].whole), pair_ + i}; };
+    const auto entry_of = [&](int i) {
+      return TableEntry<uint32_t>{static_cast<uint32_t>(positions[i].whole), pair_ + i};
+    };
     load_table_angles<kCount>(p_.angles, 0, entry_of, angles);
   }
 

@@ -31,12 +31,14 @@ class CacheRow {
     if (has_slots()) {
       if (!slot_.is_below(p_.slot_capacity)) {
         stored_ = 0;
-        if (place_.token < p_.slot_count && slot_.value(p_.slots.wide != 0) >= 0) report(p_.fault, ROPEKIT_FAULT_SLOT);
+        if (place_.token < p_.slot_count && slot_.value(p_.slots.wide != 0) >= 0)
+          report(p_.fault, ROPEKIT_FAULT_SLOT);
         return;
       }
       row = {slot_.low(), p_.by_page_size.quotient(slot_.low())};
     }
-    first_ = address_of(operand_.cache, row, shares_.first_head) + shares_.channel * (shares_.needs(kQuantizedCache) ? 1 : kSize);
+    first_ = address_of(operand_.cache, row, shares_.first_head) +
+             shares_.channel * (shares_.needs(kQuantizedCache) ? 1 : kSize);
     if (shares_.needs(kTokenScales)) token_scale_ = address_of(operand_.scales, row, shares_.first_head);
   }
 
@@ -58,7 +60,8 @@ class CacheRow {
     }
   }
 
-  // The work before the block's barrier, and after it. Only the first `heads` of the thread's heads are stored.
+  // The work before the block's barrier, and after it. Only the first `heads` of the thread's heads are
+  // stored.
   __device__ __forceinline__ void prepare(const Packed* held) {
     if (!shares_.needs(kReadsCache)) locate();
     if (shares_.needs(kGivenScale)) check_given_scales();
@@ -83,7 +86,8 @@ class CacheRow {
   // Stores head `h` in a cache of the input's dtype.
   __device__ __forceinline__ void copy(int h, const Packed& packed) const {
     if (h < stored_)
-      packed.store(head_at(first_, h, operand_.cache), shares_.gap * kSize, shares_.needs(kActivationsByWords));
+      packed.store(head_at(first_, h, operand_.cache), shares_.gap * kSize,
+                   shares_.needs(kActivationsByWords));
   }
 
   // Stores it as codes. They are rounded from the f32 values, so that they are rounded once.
@@ -94,14 +98,17 @@ class CacheRow {
       divide_by_given_scale(h, values, is_normalized);
     }
     const Codes<K::kWidth> codes = encode<K::kWidth>(values, operand_.cache_dtype, K::has(kTokenScales));
-    if (h < stored_) codes.store(head_at(first_, h, operand_.cache), shares_.gap, shares_.needs(kCacheByWords));
+    if (h < stored_)
+      codes.store(head_at(first_, h, operand_.cache), shares_.gap, shares_.needs(kCacheByWords));
   }
 
  private:
   static constexpr unsigned kSize = sizeof(typename K::Element);
 
   // Only a quantised output or shift has none.
-  [[nodiscard]] __device__ __forceinline__ bool has_slots() const { return !K::has(kQuantizedCache) || shares_.needs(kSlots); }
+  [[nodiscard]] __device__ __forceinline__ bool has_slots() const {
+    return !K::has(kQuantizedCache) || shares_.needs(kSlots);
+  }
 
   template <class Function>
   static __device__ __forceinline__ void map(float* values, const Function& function) {
@@ -110,11 +117,13 @@ class CacheRow {
   }
 
   __device__ __forceinline__ void request_scales(const char* first) {
-    shares_.for_each_head(stored_, [&](int h) { scales_[h] = *reinterpret_cast<const float*>(head_at(first, h, operand_.scales)); });
+    shares_.for_each_head(stored_, [&](int h) {
+      scales_[h] = *reinterpret_cast<const float*>(head_at(first, h, operand_.scales));
+    });
   }
 
-  // One bad scale keeps all the thread's heads out of the cache. A norm's results differ in their last bits between
-  // back ends anyway, so for them a scale is replaced by its reciprocal.
+  // One bad scale keeps all the thread's heads out of the cache. A norm's results differ in their last bits
+  // between back ends anyway, so for them a scale is replaced by its reciprocal.
   __device__ __forceinline__ void check_given_scales() {
     uint32_t farthest = 0;
     shares_.for_each_head(stored_, [&](int h) {
@@ -138,7 +147,8 @@ class CacheRow {
   __device__ __forceinline__ void divide_by_token_scale(int h, float* values, bool is_normalized) const {
     const bool is_piece = !is_normalized && shares_.needs(kScaleAcrossHeads);
     const float largest =
-        is_piece ? largest_across_ : max_over_team(largest_magnitude<K::kValues>(values), place_.rank, operand_.ranks);
+        is_piece ? largest_across_
+                 : max_over_team(largest_magnitude<K::kValues>(values), place_.rank, operand_.ranks);
     // A shift rotates codes as they are, so it divides them only by what their scale must grow.
     const DType dtype = operand_.cache_dtype;
     const float scale = K::kHoldsCodes ? scale_growth(largest, dtype) : token_scale(largest, dtype);
@@ -148,7 +158,8 @@ class CacheRow {
     }
     if (K::kHoldsCodes && scale == 1) return;
     const Quantizer quantizer(scale);
-    map(values, [&](float x) { return is_normalized ? multiply(x, quantizer.reciprocal()) : quantizer.divide(x); });
+    map(values,
+        [&](float x) { return is_normalized ? multiply(x, quantizer.reciprocal()) : quantizer.divide(x); });
     if (is_nan(scale)) map(values, [](float /*x*/) { return 0.0F; });
   }
 

@@ -1,4 +1,5 @@
-// The token kernel's instances for shifts of FP8 and int8. Each element type has a file, so that they compile side by side.
+// The token kernel's instances for shifts of FP8 and int8. Each element type has a file, so that they compile
+// side by side.
 #include "kernels/rotate/token/kernel.cuh"
 
 namespace ropekit::detail::gpu {

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "ropekit/detail/portable.hpp"
+
 namespace ropekit::detail::gpu {
 
 // A set of the bits below. An operand *needs* some, and an instance *has* some. An instance contains the code
@@ -14,12 +16,12 @@ inline constexpr Features kInterleaved = 1U << 1;
 inline constexpr Features kSplitHalves = 1U << 2;
 inline constexpr Features kNormBefore = 1U << 3;  // The rotation.
 inline constexpr Features kNormAfter = 1U << 4;
-inline constexpr Features kOutput = 1U << 5;        // Results are stored by token, in the input's dtype.
+inline constexpr Features kOutput = 1U << 5;  // Results are stored by token, in the input's dtype.
 inline constexpr Features kQuantizedCache = 1U << 6;
 inline constexpr Features kGivenScale = 1U << 7;
 inline constexpr Features kCopiedCache = 1U << 8;
 inline constexpr Features kSeparateOutput = 1U << 9;  // That output is not the input.
-inline constexpr Features kSlots = 1U << 10;           // Without them, token t has slot t.
+inline constexpr Features kSlots = 1U << 10;          // Without them, token t has slot t.
 inline constexpr Features kScaleInNorm = 1U << 11;    // The norm divides by the given scale as it goes.
 inline constexpr Features kPlainChannels = 1U << 12;  // Channels outside the rotary slice are read too.
 inline constexpr Features kNormOfHead = 1U << 13;
@@ -29,7 +31,7 @@ inline constexpr Features kTokenScales = 1U << 16;
 inline constexpr Features kScaleAcrossHeads = 1U << 17;  // The heads are pieces of one, with one token scale.
 inline constexpr Features kReadsCache = 1U << 18;        // The input is the cache itself, as in a shift.
 inline constexpr Features kHeadTables = 1U << 19;        // Each head has its own angles.
-inline constexpr Features kStridedTables = 1U << 20;  // They cannot be read as vectors.
+inline constexpr Features kStridedTables = 1U << 20;     // They cannot be read as vectors.
 // These two move a vector four bytes at a time, since it has no better alignment.
 inline constexpr Features kActivationsByWords = 1U << 21;
 inline constexpr Features kCacheByWords = 1U << 22;
@@ -40,8 +42,8 @@ inline constexpr Features kRagged = 1U << 24;
 inline constexpr Features kAxes = 1U << 25;
 inline constexpr Features kShift = 1U << 26;
 inline constexpr Features kFractions = 1U << 27;
-inline constexpr Features kIds = 1U << 28;  // Or offsets.
-inline constexpr Features kWideIds = 1U << 29;  // They have 64 bits.
+inline constexpr Features kIds = 1U << 28;        // Or offsets.
+inline constexpr Features kWideIds = 1U << 29;    // They have 64 bits.
 inline constexpr Features kIdleRanks = 1U << 30;  // Some operand has too few channels for a whole team.
 inline constexpr Features kManyPairs = 1U << 31;  // More than kFewPairs, whose steps make a launch larger.
 
@@ -52,7 +54,9 @@ inline constexpr Features kCache = kCopiedCache | kQuantizedCache;
 inline constexpr Features kNorm = kNormBefore | kNormAfter;
 
 // Without these features a thread fits in 64 registers at prefill, and so twice as many are resident.
-constexpr bool is_light_on_registers(Features features) { return (features & (kNorm | kCache | kRagged)) == 0; }
+constexpr bool is_light_on_registers(Features features) {
+  return (features & (kNorm | kCache | kRagged)) == 0;
+}
 
 // One compiled form of the kernel. It exists for each dtype of its element size.
 struct Instance {
@@ -64,13 +68,15 @@ struct Instance {
 
 namespace sets {
 
-inline constexpr Features kSplit = kSplitHalves | kManyPairs;  // Only models with split halves have large heads.
+inline constexpr Features kSplit =
+    kSplitHalves | kManyPairs;  // Only models with split halves have large heads.
 inline constexpr Features kEither = kSplit | kInterleaved;
 
 inline constexpr Features kPositions = kIds | kWideIds | kAxes | kShift;
 inline constexpr Features kRotate = kPositions | kTable | kOutput | kSeparateOutput;
 inline constexpr Features kRows = kSlots | kPlainChannels | kIdleRanks;
-inline constexpr Features kStep = kRotate | kRagged | kRows;  // That of a language model, without its formats.
+inline constexpr Features kStep =
+    kRotate | kRagged | kRows;  // That of a language model, without its formats.
 inline constexpr Features kRmsNorm = kNormBefore | kNormOfHead;
 inline constexpr Features kFp8 = kQuantizedCache | kGivenScale;
 inline constexpr Features kAnyFp8 = kFp8 | kScaleInNorm;
@@ -83,6 +89,9 @@ inline constexpr Features kFusedDecode = kStep | kRmsNorm | kNormAfter | kCopied
 inline constexpr Features kFusedComputed = kStep | kRmsNorm | kComputed | kScaleAcrossHeads | kEither;
 
 }  // namespace sets
+
+// Whether an instance takes whatever the leaner ones leave.
+ROPEKIT_HD constexpr bool is_general(Features features) { return (sets::kAligned & ~features) == 0; }
 
 // A call takes the first instance that has all that it needs, so the leanest come first.
 inline constexpr Instance kInstances[] = {

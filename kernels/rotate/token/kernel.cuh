@@ -1,6 +1,6 @@
 // The token kernel: the whole step before attention, for each of Q, K and V. It loads a share of a head,
-// normalizes it, rotates it, and stores it in an output, a cache or both. plan.hpp says which thread takes which
-// share, and features.hpp which steps each instance is compiled with.
+// normalizes it, rotates it, and stores it in an output, a cache or both. plan.hpp says which thread takes
+// which share, and features.hpp which steps each instance is compiled with.
 #pragma once
 
 #include <utility>
@@ -19,7 +19,9 @@ template <class K>
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
 constexpr int kResidentBlocks = 1;
 #else
-constexpr int kResidentBlocks = K::kDecode ? 0 : is_light_on_registers(K::kFeatures) ? 2 : 1;
+constexpr int kResidentBlocks = K::kDecode                            ? 0
+                                : is_light_on_registers(K::kFeatures) ? 2
+                                                                      : 1;
 #endif
 
 template <class K>

@@ -41,7 +41,8 @@ class ShareNorm {
     }
     apply_norm<K::kValues>(values, weights_, params_.norm.weight_offset, scale_ * factor);
     if (shares_.needs(kLayerNorm) && params_.norm.bias != nullptr && shares_.own_heads > 0)
-      add_bias<typename K::Element, K::kWidth>(params_.norm, {shares_.channel, shares_.channel + shares_.gap}, values);
+      add_bias<typename K::Element, K::kWidth>(params_.norm, {shares_.channel, shares_.channel + shares_.gap},
+                                               values);
   }
 
  private:
@@ -60,9 +61,9 @@ class ShareNorm {
     load_weights<typename K::Element, K::kWidth>(params_.norm, {first, first + shares_.gap}, weights_);
   }
 
-  // Subtracts the mean without rounding it, so that values far from zero keep their digits. A head of n channels
-  // becomes `(n * x - sum) / 2^k`, which is `x - mean` times `centering = n / 2^k`. The norm cancels that factor,
-  // since its `eps` has been multiplied to match.
+  // Subtracts the mean without rounding it, so that values far from zero keep their digits. A head of n
+  // channels becomes `(n * x - sum) / 2^k`, which is `x - mean` times `centering = n / 2^k`. The norm cancels
+  // that factor, since its `eps` has been multiplied to match.
   __device__ __forceinline__ void center(float* values) const {
     ROPEKIT_NO_UNROLL
     for (int pass = 0; pass < centering_passes(sizeof(typename K::Element)); ++pass) {
@@ -71,7 +72,8 @@ class ShareNorm {
       for (int i = 1; i < K::kValues; ++i) part += values[i];
       const float scaled_sum = sum(part) * params_.one_over_power;
       ROPEKIT_UNROLL
-      for (int i = 0; i < K::kValues; ++i) values[i] = multiply_add(values[i], params_.centering, -scaled_sum);
+      for (int i = 0; i < K::kValues; ++i)
+        values[i] = multiply_add(values[i], params_.centering, -scaled_sum);
     }
   }
 

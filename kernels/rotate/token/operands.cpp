@@ -17,8 +17,10 @@ Features needs_of_angles(const Spec& spec, const RotateProblem& problem) {
   const bool has_axes = positions.axes > 1;
   const bool reads_steps_or_axes = !problem.table.given() || has_axes;
   return only_if(problem.table.given(), kTable) | only_if(positions.cu_seqlens.given(), kRagged) |
-         only_if(ids.given(), kIds) | only_if(ids.given() && ids.wide, kWideIds) | only_if(has_axes, kAxes) | only_if(problem.shifts(), kShift) |
-         only_if(problem.table.per_head() && !AngleSource::of(spec, problem).table_takes_vectors, kStridedTables) |
+         only_if(ids.given(), kIds) | only_if(ids.given() && ids.wide, kWideIds) | only_if(has_axes, kAxes) |
+         only_if(problem.shifts(), kShift) |
+         only_if(problem.table.per_head() && !AngleSource::of(spec, problem).table_takes_vectors,
+                 kStridedTables) |
          only_if(positions.ids.fractional, kFractions) |
          only_if(reads_steps_or_axes && spec.pairs > kFewPairs, kManyPairs);
 }
@@ -35,7 +37,8 @@ Features needs_of_stores(const Operand& operand) {
   const bool has_linear_norm = operand.norm.order != NormOrder::none && !operand.norm.centered;
   return only_if(has_output, kOutput) | only_if(has_output && !operand.in_place(), kSeparateOutput) |
          only_if(has_cache, is_quantized(operand.cache.dtype) ? kQuantizedCache : kCopiedCache) |
-         only_if(has_scale, kGivenScale) | only_if(has_scale && has_linear_norm && !has_output, kScaleInNorm) |
+         only_if(has_scale, kGivenScale) |
+         only_if(has_scale && has_linear_norm && !has_output, kScaleInNorm) |
          only_if(operand.token_scales.data != nullptr, kTokenScales);
 }
 
@@ -63,7 +66,8 @@ TokenOperand token_operand(const Operand& given, const Spec& spec, const RotateP
   const bool is_v = &given == &problem.v, shifts_slots = problem.operation == Operation::shift_slots;
   const bool reads_cache = shifts_slots || is_quantized(problem.dtype);
   TokenOperand operand{given, is_v ? 0 : spec.pairs, is_v ? 0 : spec.rotary_offset, 0, 0};
-  if (reads_cache || (!is_v && given.out.dtype != problem.dtype)) operand.cache = std::exchange(operand.out, {});
+  if (reads_cache || (!is_v && given.out.dtype != problem.dtype))
+    operand.cache = std::exchange(operand.out, {});
   const bool moves_whole_head = given.norm.order != NormOrder::none || given.cache.data != nullptr ||
                                 !given.in_place() || given.token_scales.data != nullptr;
   operand.needs = needs_of_norm(given.norm) | needs_of_stores(operand) | only_if(reads_cache, kReadsCache) |
@@ -79,8 +83,8 @@ TokenOperand token_operand(const Operand& given, const Spec& spec, const RotateP
   return operand;
 }
 
-// Fits the operand to vectors of `width` elements, if its shape and addresses allow them. A quantised cache may
-// always go by words, since engines put a scale after each of its heads.
+// Fits the operand to vectors of `width` elements, if its shape and addresses allow them. A quantised cache
+// may always go by words, since engines put a scale after each of its heads.
 bool fit_to_width(TokenOperand& operand, int width, bool may_use_words, DType dtype) {
   if (operand.heads == 0) return true;
   const bool has_plain_channels = (operand.needs & kPlainChannels) != 0;
@@ -88,7 +92,8 @@ bool fit_to_width(TokenOperand& operand, int width, bool may_use_words, DType dt
   const int offset = operand.offset;
   operand.ranks = half / width;
   if ((half | operand.pairs | offset) % width != 0 || operand.ranks > kWarpLanes) return false;
-  if (has_plain_channels && (operand.dim % 2 != 0 || (offset != 0 && offset + 2 * operand.pairs != operand.dim)))
+  if (has_plain_channels &&
+      (operand.dim % 2 != 0 || (offset != 0 && offset + 2 * operand.pairs != operand.dim)))
     return false;  // The plain channels must lie together, and have two equal halves.
 
   const auto fits = [&](const Heads& heads, DType type) {

@@ -9,12 +9,12 @@
 
 namespace ropekit::detail::gpu {
 
-// Here `out` always has the input's dtype, and `cache` is every other place for results: a paged cache, an FP8
-// output, or the keys of a shift that has slots or a quantised dtype.
+// Here `out` always has the input's dtype, and `cache` is every other place for results: a paged cache, an
+// FP8 output, or the keys of a shift that has slots or a quantised dtype.
 struct TokenOperand : Operand {
-  int pairs;  // V has none.
+  int pairs;   // V has none.
   int offset;  // The channel at which they start. If no others are read, the addresses start there instead.
-  int ranks;  // The threads that one head keeps busy.
+  int ranks;   // The threads that one head keeps busy.
   Features needs;
 };
 

@@ -11,15 +11,19 @@ FlatHeads flattened(const Heads& heads, int64_t length) {
           static_cast<int32_t>(heads.head_stride)};
 }
 
-ShortList shortened(const Indices& list) { return {list.data, static_cast<int32_t>(list.seq_stride), list.wide}; }
+ShortList shortened(const Indices& list) {
+  return {list.data, static_cast<int32_t>(list.seq_stride), list.wide};
+}
 
 PositionParams position_params(const RotateProblem& problem) {
   const PositionSource& positions = problem.positions;
   const Indices& offsets = positions.offsets;
-  const Indices ids = offsets.given() ? Indices{offsets.data, 0, offsets.seq_stride, 0, offsets.wide} : positions.ids;
+  const Indices ids =
+      offsets.given() ? Indices{offsets.data, 0, offsets.seq_stride, 0, offsets.wide} : positions.ids;
   const bool has_table = problem.table.given();
   return {.start = positions.start,
-          .ids = flattened({const_cast<char*>(ids.data), ids.batch_stride, ids.seq_stride, ids.axis_stride}, problem.seq),
+          .ids = flattened({const_cast<char*>(ids.data), ids.batch_stride, ids.seq_stride, ids.axis_stride},
+                           problem.seq),
           .counts_up = !positions.ids.given() && !problem.shifts(),
           .last_axis = positions.axes - 1,
           .first = has_table ? 0 : INT64_MIN,
@@ -65,7 +69,8 @@ OperandParams operand_params(const RotationCall& call, const TokenPlan& plan, in
   const TokenOperand& operand = plan.operands.all[which];
   const TokenLayout& layout = plan.layout;
   const int first_warp = std::array{0, layout.first_k_warp, layout.first_v_warp}[which];
-  const int64_t seq = call.problem.seq, page_size = (operand.needs & kSlots) != 0 ? call.problem.paging.block_size : seq;
+  const int64_t seq = call.problem.seq,
+                page_size = (operand.needs & kSlots) != 0 ? call.problem.paging.block_size : seq;
   const Heads given_scales{const_cast<char*>(operand.cache.scale), 0, 0, operand.cache.scale_stride};
   return {.in = flattened(operand.in, seq),
           .needs = operand.needs,

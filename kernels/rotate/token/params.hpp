@@ -9,8 +9,8 @@
 
 namespace ropekit::detail::gpu {
 
-// `Heads`, addressed by a flat index: a token's, or a slot. The strides within a sequence or a page have 32 bits,
-// so that those terms of an address take one instruction each.
+// `Heads`, addressed by a flat index: a token's, or a slot. The strides within a sequence or a page have 32
+// bits, so that those terms of an address take one instruction each.
 struct FlatHeads {
   char* data;
   int64_t jump;  // What each new sequence or page adds to the address, beyond `stride`.
@@ -25,7 +25,8 @@ struct ShortList {
   int32_t wide;
 };
 
-// A position is `start + id`, and may count up along a sequence too. Offsets are ids that do not change along one.
+// A position is `start + id`, and may count up along a sequence too. Offsets are ids that do not change along
+// one.
 struct PositionParams {
   int64_t start;
   FlatHeads ids;  // The axis takes the head's place.
@@ -59,7 +60,8 @@ struct OperandParams {
   FlatHeads in;
   Features needs;
   int32_t ranks;
-  int32_t head_of_warp_0;  // The head that a token's first warp would start at, if it belonged to this operand.
+  int32_t
+      head_of_warp_0;  // The head that a token's first warp would start at, if it belonged to this operand.
   int32_t heads;
   FlatHeads out;
   int32_t rotating_ranks;
@@ -93,8 +95,8 @@ struct CallParams {
 CallParams call_params(const RotationCall& call, const TokenPlan& plan);
 OperandParams operand_params(const RotationCall& call, const TokenPlan& plan, int which);
 
-// A launch carries only what its instance can use, since at decode its size counts. That includes the Rope, so
-// that it has no state on the device.
+// A launch carries only what its instance can use, since at decode its size counts. That includes the Rope,
+// so that it has no state on the device.
 template <Features kFeatures>
 struct TokenParams : CallParams {
   static constexpr int kOperands = (kFeatures & kCache) != 0 ? 3 : 2;

@@ -21,7 +21,6 @@ struct Compiled {
   using Params = TokenParams<kFeatures>;
 
   static ROPEKIT_HD constexpr bool has(Features any) { return (kFeatures & any) != 0; }
-
 };
 
 // What a call or an operand needs.
@@ -143,11 +142,11 @@ struct Shares {
     gpu::for_each_head<K::kHeads>(count, visit);
   }
 
-  // The same for the kernel's main loop, which is too long to unroll in an instance with most of the features. So
+  // The same for the kernel's main loop, which is too long to unroll in a general instance. So
   // `visit` must not index an array by head.
   template <class Visit>
   static __device__ __forceinline__ void for_each_head_at_length(int count, const Visit& visit) {
-    if constexpr (K::kDecode || (sets::kAligned & ~K::kFeatures) != 0) {
+    if constexpr (K::kDecode || !is_general(K::kFeatures)) {
       for_each_head(count, visit);
     } else {
       ROPEKIT_NO_UNROLL
@@ -168,8 +167,8 @@ struct Shares {
   const OperandParams& operand;
   Needs<K> needs;
   int first_head;
-  // The team takes `heads`, a number that the whole warp agrees on. A thread with no token, or with no channels,
-  // goes through the steps that shuffle all the same, but its `own_heads` is not above 0.
+  // The team takes `heads`, a number that the whole warp agrees on. A thread with no token, or with no
+  // channels, goes through the steps that shuffle all the same, but its `own_heads` is not above 0.
   int heads;
   int own_heads;
   bool rotates;      // Otherwise it holds plain channels.
@@ -178,12 +177,15 @@ struct Shares {
 
  private:
   __device__ __forceinline__ Shares(const typename K::Params& p, const Place<K>& place, int warp)
-      : operand(p.operands[opaque(K::has(kCache) && warp >= p.layout.first_v_warp ? 2 : warp >= p.layout.first_k_warp ? 1 : 0)]),
+      : operand(p.operands[opaque(K::has(kCache) && warp >= p.layout.first_v_warp ? 2
+                                  : warp >= p.layout.first_k_warp                 ? 1
+                                                                                  : 0)]),
         needs(operand.needs),
         first_head(operand.head_of_warp_0 + warp * p.layout.warp_heads + (K::kDecode ? place.team : 0)),
         heads(K::kDecode ? 1 : lesser(operand.heads - first_head, p.layout.warp_heads)),
         own_heads(!place.has_token || (K::has(kIdleRanks) && place.rank >= operand.ranks) ? 0
-                  : K::kDecode ? operand.heads - first_head : heads),
+                  : K::kDecode ? operand.heads - first_head
+                               : heads),
         rotates(!K::has(kPlainChannels) || place.rank < operand.rotating_ranks) {
     channel = place.rank * K::kWidth;
     gap = p.pairs;

@@ -13,12 +13,14 @@ bool fit_32_bits(Numbers... numbers) {
   return (std::in_range<int32_t>(numbers) && ...);
 }
 
-// The kernel counts in 32 bits. Only addresses, and the strides from one sequence or page to the next, have 64.
+// The kernel counts in 32 bits. Only addresses, and the strides from one sequence or page to the next,
+// have 64.
 bool is_within_limits(const RotateProblem& problem) {
   int64_t heads = 0;
   for (const Operand* operand : {&problem.q, &problem.k, &problem.v}) {
     heads += operand->heads;
-    for (const Heads& view : std::array<Heads, 4>{operand->in, operand->out, operand->cache, operand->token_scales}) {
+    for (const Heads& view :
+         std::array<Heads, 4>{operand->in, operand->out, operand->cache, operand->token_scales}) {
       if (!fit_32_bits(view.seq_stride, view.head_stride)) return false;
     }
     if (!fit_32_bits(operand->out.scale_stride, operand->cache.scale_stride)) return false;
@@ -52,7 +54,8 @@ bool stays_together(const TokenOperand& operand) {
 
 int most_heads_together(const TokenOperands& operands) {
   int most = 0;
-  for (const TokenOperand& operand : operands.all) most = std::max(most, stays_together(operand) ? operand.heads : 0);
+  for (const TokenOperand& operand : operands.all)
+    most = std::max(most, stays_together(operand) ? operand.heads : 0);
   return most;
 }
 
@@ -65,8 +68,8 @@ int warps_of_a_token(const TokenOperands& operands, int warp_heads) {
   return warps;
 }
 
-// Deals a token's warps out to blocks of `data_warps`. An operand that must stay together starts a new block if
-// it does not fit in the rest of one.
+// Deals a token's warps out to blocks of `data_warps`. An operand that must stay together starts a new block
+// if it does not fit in the rest of one.
 void deal_warps(TokenPlan& plan, int data_warps) {
   int next = 0, first[3] = {};
   for (int i = 0; i < 3; ++i) {
@@ -81,8 +84,8 @@ void deal_warps(TokenPlan& plan, int data_warps) {
   plan.blocks_per_token = warps_for(next, data_warps);
 }
 
-// Makes blocks of even size, with from `least` to `usual` data warps. If some heads must stay together, a block may have up
-// to `most`, and takes the size that leaves the fewest warps idle.
+// Makes blocks of even size, with from `least` to `usual` data warps. If some heads must stay together, a
+// block may have up to `most`, and takes the size that leaves the fewest warps idle.
 void size_blocks(TokenPlan& plan, int least, int usual, int most) {
   const int warps = warps_of_a_token(plan.operands, plan.layout.warp_heads);
   const int together = warps_for(most_heads_together(plan.operands), plan.layout.warp_heads);
@@ -103,18 +106,21 @@ void lay_out_decode(TokenPlan& plan, const RotationCall& call, int angle_warps) 
   plan.token_blocks = tokens;
   // A token is split further while that brings idle multiprocessors in, down to two data warps a block.
   const int warps = warps_of_a_token(plan.operands, plan.layout.warp_heads);
-  const int spread = warps_for(warps, static_cast<int>(std::max<int64_t>(call.device.multiprocessors / tokens, 1)));
-  size_blocks(plan, 1, std::min(call.tuning.decode_block_warps, std::max(spread, 2)), kMaxTokenWarps - angle_warps);
+  const int spread =
+      warps_for(warps, static_cast<int>(std::max<int64_t>(call.device.multiprocessors / tokens, 1)));
+  size_blocks(plan, 1, std::min(call.tuning.decode_block_warps, std::max(spread, 2)),
+              kMaxTokenWarps - angle_warps);
   plan.block_warps = plan.layout.data_warps + angle_warps;
 }
 
 void lay_out_prefill(TokenPlan& plan, const RotationCall& call, bool is_small) {
   const Tuning& tuning = call.tuning;
-  plan.layout.warp_heads =
-      std::max(is_small ? 1 : tuning.team_heads, warps_for(most_heads_together(plan.operands), kMaxTokenWarps));
+  plan.layout.warp_heads = std::max(is_small ? 1 : tuning.team_heads,
+                                    warps_for(most_heads_together(plan.operands), kMaxTokenWarps));
   plan.token_blocks = ceil_div(call.problem.tokens(), plan.layout.teams);
   const bool is_light = is_light_on_registers(kInstances[plan.instance].features);
-  size_blocks(plan, kPrefillAngleWarps, is_light ? tuning.light_block_warps : tuning.heavy_block_warps, kMaxTokenWarps);
+  size_blocks(plan, kPrefillAngleWarps, is_light ? tuning.light_block_warps : tuning.heavy_block_warps,
+              kMaxTokenWarps);
   plan.block_warps = plan.layout.data_warps;
 }
 
@@ -129,14 +135,17 @@ std::optional<TokenPlan> plan_tokens(const RotationCall& call) {
 
   TokenPlan plan{*operands, 0, {}, 0, 0, 0};
   TokenLayout& layout = plan.layout;
-  layout.team_size = problem.positions.axes;  // Each of a team's first ranks reads one axis of its token's position.
-  for (const TokenOperand& operand : operands->all) layout.team_size = std::max(layout.team_size, operand.ranks);
+  layout.team_size =
+      problem.positions.axes;  // Each of a team's first ranks reads one axis of its token's position.
+  for (const TokenOperand& operand : operands->all)
+    layout.team_size = std::max(layout.team_size, operand.ranks);
   layout.teams = kWarpLanes / layout.team_size;
   for (const TokenOperand& operand : operands->all) {
     if (operand.heads != 0 && operand.ranks < layout.team_size) plan.operands.needs |= kIdleRanks;
   }
 
-  const int64_t enough_warps = int64_t{call.device.multiprocessors} * call.tuning.decode_warps_per_multiprocessor;
+  const int64_t enough_warps =
+      int64_t{call.device.multiprocessors} * call.tuning.decode_warps_per_multiprocessor;
   const bool is_small = problem.tokens() <= call.tuning.decode_tokens ||
                         problem.tokens() * warps_of_a_token(*operands, layout.teams) <= enough_warps;
   const int angle_warps = warps_for(operands->width, layout.teams);
@@ -153,8 +162,8 @@ std::optional<TokenPlan> plan_tokens(const RotationCall& call) {
 
 std::ostream& operator<<(std::ostream& stream, const TokenPlan& plan) {
   return stream << (kInstances[plan.instance].decode ? "decode: " : "prefill: ") << plan.token_blocks << " x "
-                << plan.blocks_per_token << " blocks of " << plan.block_warps
-                << " warps, teams of " << plan.layout.team_size << ", vectors of " << plan.operands.width << ", "
+                << plan.blocks_per_token << " blocks of " << plan.block_warps << " warps, teams of "
+                << plan.layout.team_size << ", vectors of " << plan.operands.width << ", "
                 << plan.layout.warp_heads << " heads a warp";
 }
 

@@ -12,8 +12,8 @@ __device__ __forceinline__ int64_t entry_of(const ShortList& list, int index) {
   return entry.value(list.wide != 0);
 }
 
-// The last sequence of a ragged batch that starts at or before `token`, which is the same in the whole warp. Each
-// lane reads one boundary and the warp votes, so one trip to memory cuts the candidates to a 32nd.
+// The last sequence of a ragged batch that starts at or before `token`, which is the same in the whole warp.
+// Each lane reads one boundary and the warp votes, so one trip to memory cuts the candidates to a 32nd.
 __device__ __forceinline__ int search_sequences(const PositionParams& positions, int token) {
   int first = 0;
   ROPEKIT_NO_UNROLL
@@ -21,14 +21,16 @@ __device__ __forceinline__ int search_sequences(const PositionParams& positions,
     count = (count + kWarpLanes - 1) / kWarpLanes;
     const int probe = first + static_cast<int>(threadIdx.x * count);
     const bool reached = probe < positions.sequences && entry_of(positions.cu_seqlens, probe) <= token;
-    // The last lane that has been reached names a sequence that exists, even if the boundaries are out of order.
-    first += static_cast<int>((kWarpLanes - 1 - __clz(static_cast<int>(__ballot_sync(kEveryLane, reached) | 1))) * count);
+    // The last lane that has been reached names a sequence that exists, even if the boundaries are out of
+    // order.
+    first += static_cast<int>(
+        (kWarpLanes - 1 - __clz(static_cast<int>(__ballot_sync(kEveryLane, reached) | 1))) * count);
   }
   return first;
 }
 
-// The position of a team's token. With several axes, the thread of rank r holds that on axis r. The whole warp
-// must call every method.
+// The position of a team's token. With several axes, the thread of rank r holds that on axis r. The whole
+// warp must call every method.
 template <class K>
 class TeamPosition {
  public:
@@ -40,14 +42,15 @@ class TeamPosition {
     if (!needs_(kRagged | kFractions)) request_id(place_.row);
   }
 
-  // Waits for the position, and says whether the token is to be rotated. It is not if its position is a fault,
-  // which is reported, or if it is to be shifted by zero.
+  // Waits for the position, and says whether the token is to be rotated. It is not if its position is a
+  // fault, which is reported, or if it is to be shifted by zero.
   __device__ __forceinline__ bool resolve() {
     uint32_t fault = 0;
     uint32_t index = place_.token - place_.row.outer * p_.by_seq.value();
     if (needs_(kRagged) && !find_in_ragged_batch(index)) fault = ROPEKIT_FAULT_CU_SEQLENS;
     own_ = {wrapping_add(id_.value(needs_(kWideIds)), index * positions_.counts_up), 0};
-    if (needs_(kFractions) && !read_fixed(address_of(positions_.ids, place_.row, own_axis()), needs_(kWideIds), own_))
+    if (needs_(kFractions) &&
+        !read_fixed(address_of(positions_.ids, place_.row, own_axis()), needs_(kWideIds), own_))
       fault = ROPEKIT_FAULT_POSITION;
     own_.whole = wrapping_add(own_.whole, positions_.start);
     const int64_t last = positions_.last - (own_.fraction != 0 ? 1 : 0);
@@ -57,7 +60,10 @@ class TeamPosition {
       const bool moves = on_any_axis(own_.whole != 0 || !needs_(kShift));
       is_usable = !on_any_axis(is_bad) && moves;
     }
-    if (is_bad) report(p_.fault, fault != 0 ? fault : needs_(kTable) ? ROPEKIT_FAULT_TABLE_ROW : ROPEKIT_FAULT_POSITION);
+    if (is_bad)
+      report(p_.fault, fault != 0       ? fault
+                       : needs_(kTable) ? ROPEKIT_FAULT_TABLE_ROW
+                                        : ROPEKIT_FAULT_POSITION);
     return is_usable;
   }
 
@@ -70,23 +76,27 @@ class TeamPosition {
   }
 
  private:
-  [[nodiscard]] __device__ __forceinline__ int own_axis() const { return lesser(place_.rank, positions_.last_axis); }
+  [[nodiscard]] __device__ __forceinline__ int own_axis() const {
+    return lesser(place_.rank, positions_.last_axis);
+  }
 
   __device__ __forceinline__ void request_id(Row row) {
     if (needs_(kIds)) id_.load(address_of(positions_.ids, row, own_axis()), needs_(kWideIds));
   }
 
   [[nodiscard]] __device__ __forceinline__ bool on_any_axis(bool holds) const {
-    return (__ballot_sync(kEveryLane, holds) >> (threadIdx.x - place_.rank) & ((2U << positions_.last_axis) - 1)) != 0;
+    return (__ballot_sync(kEveryLane, holds) >> (threadIdx.x - place_.rank) &
+            ((2U << positions_.last_axis) - 1)) != 0;
   }
 
-  // Gives the token's index in its sequence, and requests that one's offset. It is false if no sequence holds the
-  // token.
+  // Gives the token's index in its sequence, and requests that one's offset. It is false if no sequence holds
+  // the token.
   __device__ __forceinline__ bool find_in_ragged_batch(uint32_t& index) {
     const ShortList& boundaries = positions_.cu_seqlens;
     int sequence = search_sequences(positions_, place_.first_token);
     // At prefill, a block's later tokens may be in later sequences.
-    while (!K::kDecode && sequence + 1 < positions_.sequences && entry_of(boundaries, sequence + 1) <= place_.token)
+    while (!K::kDecode && sequence + 1 < positions_.sequences &&
+           entry_of(boundaries, sequence + 1) <= place_.token)
       ++sequence;
     request_id({0, static_cast<uint32_t>(sequence)});
     PendingIndex entries[3];
@@ -94,9 +104,11 @@ class TeamPosition {
     entries[1].load(boundaries, sequence + 1);
     entries[2].load(boundaries, positions_.sequences);
     const bool wide = boundaries.wide != 0;
-    const int64_t begin = entries[0].value(wide), end = entries[1].value(wide), total = entries[2].value(wide);
+    const int64_t begin = entries[0].value(wide), end = entries[1].value(wide),
+                  total = entries[2].value(wide);
     index = static_cast<uint32_t>(place_.token - static_cast<uint64_t>(begin));
-    return static_cast<uint64_t>(begin) <= static_cast<uint64_t>(place_.token) && place_.token < end && end <= p_.tokens && total <= p_.tokens;
+    return static_cast<uint64_t>(begin) <= static_cast<uint64_t>(place_.token) && place_.token < end &&
+           end <= p_.tokens && total <= p_.tokens;
   }
 
   const CallParams& p_;

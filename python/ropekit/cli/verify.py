@@ -85,9 +85,10 @@ def run(args: argparse.Namespace) -> int:
 def _checks(label: str, rope: Rope, targets: list[_Target]) -> Iterator[Row]:
     random = np.random.default_rng(0)
     heads = random.standard_normal((_TOKENS, _HEADS, rope.head_dim))
-    # The positions cover every magnitude up to 2^31, with both signs.
-    positions = (random.choice([-1, 1], (rope.axes, _TOKENS)) * np.geomspace(1, 2**31 - 1, _TOKENS)).astype(
-        np.int64
+    # The positions cover every magnitude up to 2^31, or to the Rope's last valid one, with both signs.
+    last = min(2**31, rope.valid_lengths[1]) - 1
+    positions = random.choice([-1, 1], (rope.axes, _TOKENS)) * (
+        np.geomspace(1, last + 1, _TOKENS).astype(np.int64) - 1
     )
     first: dict[str, Floats] = {}
     for target in targets:

@@ -5,6 +5,7 @@
 // NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's.
 #include <cuda_runtime_api.h>
 
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -51,6 +52,9 @@ void record_launch(const void* kernel);
 // Every lane of `mask` offers a value, and takes that of `source`.
 uint64_t exchange(unsigned mask, uint64_t value, int source);
 
+// Every lane of `mask` offers a bit, and takes them all.
+unsigned vote(unsigned mask, bool aye);
+
 template <class T>
 T shuffle(unsigned mask, T value, int source) {
   uint64_t bits = 0;
@@ -87,6 +91,12 @@ T __shfl_down_sync(unsigned mask, T value, int delta, int width = 32) {
   const int lane = ropekit::emulator::lane();
   return ropekit::emulator::shuffle(mask, value, lane % width + delta < width ? lane + delta : lane);
 }
+
+inline unsigned __ballot_sync(unsigned mask, bool aye) { return ropekit::emulator::vote(mask, aye); }
+inline int __clz(int word) { return std::countl_zero(static_cast<unsigned>(word)); }
+
+// It ends the process, where a GPU would fail this call and every later one.
+[[noreturn]] void __trap();
 
 inline unsigned atomicOr(unsigned* word, unsigned bits) {
   return __atomic_fetch_or(word, bits, __ATOMIC_RELAXED);

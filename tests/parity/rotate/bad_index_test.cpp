@@ -8,7 +8,7 @@
 namespace ropekit::test {
 namespace {
 
-// f32 takes the general kernel where there is a norm or a cache, and f16 takes the token kernels.
+// With a norm or a cache, these take different layouts of the token kernel.
 constexpr DType kKernelChoosingDTypes[] = {DType::f32, DType::f16};
 
 class BadIndex : public OnDevice {
@@ -71,6 +71,49 @@ TEST_P(BadIndex, ASequenceBoundary) {
   check({-1, 1, 3}, "must be 0", {false, true, true});
   check({0, 9, 3}, "below the 9", {false, false, false});
   check({0}, "ends at 0", {false, false, false});
+}
+
+// Heads of 14 take the scalar kernel.
+TEST_P(BadIndex, APositionPastTheRopesLengthsOnAnyAxis) {
+  for (const int head_dim : {16, 14}) {
+    RopeOptions options{.head_dim = head_dim, .pairing = Pairing::split_half, .theta = 1e4};
+    options.pair_axis.assign(head_dim / 2, 0);
+    options.pair_axis.back() = 2;
+    const Rope rope = Rope::from_parameters(
+        options, R"({"rope_type": "dynamic", "factor": 2, "original_max_position_embeddings": 100})");
+    for (const DType dtype : kKernelChoosingDTypes) {
+      use(dtype);
+      for (const int axis : {0, 1, 2}) {
+        std::vector<double> ids(9, 99);
+        ids[3 * axis + 1] = 100;
+        for (const DType id_dtype : {DType::i32, DType::f32}) {
+          if (id_dtype == DType::f32) ids[3 * axis + 1] = 99.5;
+          const RotateArgs args{.k = k_->view({3, 1, head_dim}, {16, 16, 1}),
+                                .positions = space_.array_of(id_dtype, ids).view({3, 3})};
+          expect_caught([&](const Backend& on) { rotate(rope, args, on); }, ROPEKIT_FAULT_POSITION, "seq_len",
+                        {true, false, true});
+        }
+      }
+    }
+  }
+}
+
+TEST_P(BadIndex, AGivenScaleOutOfRange) {
+  for (const int head_dim : {16, 14}) {
+    const Rope rope({.head_dim = head_dim, .pairing = Pairing::split_half, .theta = 1e4});
+    for (const double scale : {0.0, -1.0, 1e-19, 1e19, double{INFINITY}, double{NAN}}) {
+      for (const DType dtype : kKernelChoosingDTypes) {
+        use(dtype);
+        const Array& out = space_.array(DType::f8_e4m3, 3 * head_dim);
+        const RotateArgs args{.k = k_->view({3, 1, head_dim}, {16, 16, 1}),
+                              .k_out = out.view({3, 1, head_dim}),
+                              .k_out_scale = space_.array_of(DType::f32, {scale}).list()};
+        expect_caught([&](const Backend& on) { rotate(rope, args, on); }, ROPEKIT_FAULT_SCALE,
+                      "k_out_scale[0] is", {false, false, false});
+        for (const double code : out.values()) ASSERT_TRUE(std::isnan(code)) << scale;
+      }
+    }
+  }
 }
 
 TEST_P(BadIndex, ASlotToShift) {

@@ -20,8 +20,9 @@ TEST_P(Formats, AnyShapeMatchesTheOracle) {
 
 TEST_P(Formats, ModelsShapesMatchTheOracle) {
   for (uint64_t seed = 1; seed <= 150; ++seed) {
-    const Scenario plain =
-        random_model_scenario(seed % 3 == 0 ? Call::rotate : Call::cache, seed % 29 == 0, seed);
+    const bool prefill = seed % 13 == 0;
+    Scenario plain = random_model_scenario(seed % 3 == 0 ? Call::rotate : Call::cache, prefill, seed);
+    if (prefill) plain = filling(device(), plain);
     ASSERT_TRUE(matches_oracle(
         device(), with_random_formats(seed % 5 == 0 ? with_random_diffusion_features(plain) : plain)));
   }
@@ -114,6 +115,7 @@ struct ScaledShift {
     for (int i = 0; i < codes.size(); ++i) codes.set(i, random.real() * 100);
     for (int i = 0; i < 12; ++i) scales.set(i, 0.03 * (1.5 + random.real()));
     for (int i = 0; i < codes.size(); ++i) before.push_back(codes.get(i) * scales.get(i / rope.head_dim()));
+    old_scales = scales.values();
     const ShiftArgs args{codes.view({2, 2, 3, rope.head_dim()}), 0,
                          space.array_of(DType::i32, {-512, 0, 9, 7}).list(),
                          space.array_of(DType::i64, {3, 0, -1, 2}).list(), scales.view({2, 2, 3})};
@@ -124,9 +126,10 @@ struct ScaledShift {
   Array& codes;
   Array& scales;
   std::vector<double> before;
+  std::vector<double> old_scales;
 };
 
-TEST_P(Formats, AShiftQuantisesAfreshAndUpdatesTheScales) {
+TEST_P(Formats, AShiftRoundsTheCodesAgainAtTheScaleThatItLeaves) {
   for (const RopeOptions& options : {RopeOptions{128, Pairing::split_half, 1e4},
                                      {64, Pairing::interleaved, 1e4, 32},
                                      {22, Pairing::split_half, 1e4, 10, 3}}) {
@@ -145,8 +148,9 @@ TEST_P(Formats, AShiftQuantisesAfreshAndUpdatesTheScales) {
           const double bound = head < 6 ? 0 : half_ulp(dtype, truth[i] / scale) * scale + 2e-6 * largest;
           ASSERT_NEAR(got.codes.get(i) * scale, truth[i], bound) << i;
         }
-        if (head < 6) continue;
-        EXPECT_NEAR(scale * (dtype == DType::i8 ? 127 : 448), largest, 2e-6 * largest);
+        const double old = got.old_scales[head], fitted = largest / (dtype == DType::i8 ? 127 : 448);
+        const double grown = dtype == DType::i8 ? std::max(1.25 * old, fitted) : 2 * old;
+        EXPECT_NEAR(scale, largest / old < (dtype == DType::i8 ? 127.5 : 464) ? old : grown, 2e-6 * old);
       }
       if (device().is_oracle()) continue;
       const ScaledShift same(portable(), rope, dtype);

@@ -1,8 +1,8 @@
 // How the fast paths reduce scores to buckets, with no atomics and in an order that the problem alone fixes.
 //
-// The distances are cut into *rounds*, whose scores are held only while they are reduced, and consecutive
-// rounds form a *span*, which one thread or block walks. A bucket that lies inside a span is written at once.
-// A span can cut only its first and last buckets, so it leaves at most two *edges*, which are joined
+// The distances are cut into *segments*, whose scores are held only while they are reduced, and consecutive
+// segments form a *span*, which one thread or block walks. A bucket that lies inside a span is written at
+// once. A span can cut only its first and last buckets, so it leaves at most two *edges*, which are joined
 // afterwards.
 #pragma once
 
@@ -54,19 +54,20 @@ ROPEKIT_HD void describe_bucket(const BucketsProblem& problem, int64_t bucket) {
   for (int head = 0; head < problem.content.q_heads; ++head) write_statistics(problem, head, bucket, 0, {});
 }
 
-// A partition of distances. Rounds start at multiples of their size, so a score does not depend on the spans.
+// A partition of distances. Segments start at multiples of their size, so a score does not depend on the
+// spans.
 struct Spans {
   Range distances;
-  int64_t origin;  // The start of the first round, at or before the first distance.
-  int64_t length;  // A whole number of rounds.
+  int64_t origin;  // The start of the first segment, at or before the first distance.
+  int64_t length;  // A whole number of segments.
   int32_t count;
 
   // At most `most` spans.
-  static Spans over(Range distances, int64_t round, int64_t most) {
-    const int64_t origin = distances.first / round * round;
-    const int64_t rounds = ceil_div(distances.end - origin, round);
-    const int64_t each = greater<int64_t>(1, ceil_div(rounds, most));
-    return {distances, origin, each * round, static_cast<int32_t>(ceil_div(rounds, each))};
+  static Spans over(Range distances, int64_t segment, int64_t most) {
+    const int64_t origin = distances.first / segment * segment;
+    const int64_t segments = ceil_div(distances.end - origin, segment);
+    const int64_t each = greater<int64_t>(1, ceil_div(segments, most));
+    return {distances, origin, each * segment, static_cast<int32_t>(ceil_div(segments, each))};
   }
 
   [[nodiscard]] ROPEKIT_HD int64_t start(int span) const { return origin + span * length; }

@@ -26,7 +26,7 @@ struct Range {
 enum Side : int { kBefore = 0, kAfter = 1, kSides = 2 };
 
 // One side of a run of distances.
-struct RoundSide {
+struct SegmentSide {
   int64_t first;  // The lowest position, whether or not a key is there.
   Range keys;     // The visible ones.
 };
@@ -62,7 +62,7 @@ struct KeyLine {
     return {before.first, greater(before.end, after.end)};
   }
 
-  [[nodiscard]] ROPEKIT_HD RoundSide round(int side, int64_t start, int length) const {
+  [[nodiscard]] ROPEKIT_HD SegmentSide segment(int side, int64_t start, int length) const {
     const Range run{start, start + length};
     return {positions(side, run).first, positions(side, run.within(distances(side)))};
   }

@@ -75,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
         text = Text(file)
         if Path(args.model).is_file():
             raise ValueError(f"{args.model} is a file, but MODEL is the folder that holds it and the weights")
-        local_path(args.model)  # This tells a slip in a path from a hub id, and says so if it is neither.
+        Path(local_path(args.model)).stat()  # This refuses what is neither a path nor a hub id.
         from ropekit.cli.attention.study import carry_out
 
         study = carry_out(args, text)

@@ -2,7 +2,6 @@
 
 import copy
 import sys
-import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -12,8 +11,7 @@ import torch
 import transformers
 from torch import nn
 
-from ropekit import ConfigWarning, Rope, layer_types
-from ropekit.cli.output import printable
+from ropekit import Rope, layer_types
 from ropekit.transformers import patch
 
 # What `patch` takes as its `rope`.
@@ -69,16 +67,13 @@ class Checkpoint:
         if layer_type is not None and layer_type not in kinds:
             advice = f"the model's are {', '.join(kinds)}" if kinds else "the model has one rotation"
             raise ValueError(f"--layer-type is {layer_type}, but {advice}")
-        with warnings.catch_warnings(record=True, action="always", category=ConfigWarning) as caught:
-            for label, override in overrides.items():
-                build = partial(Rope.from_config, self._config, seq_len=tokens, **override)
-                try:
-                    chosen = {kind: build(layer_type=kind) for kind in kinds if layer_type in (None, kind)}
-                    rotations[label + (f" in {layer_type}" if layer_type else "")] = chosen or build()
-                except ValueError as error:
-                    raise ValueError(f"{label}: {error}") from error
-        for message in dict.fromkeys(str(warning.message) for warning in caught):
-            print(f"ropekit attention: warning: {printable(message)}", file=sys.stderr)
+        for label, override in overrides.items():
+            build = partial(Rope.from_config, self._config, seq_len=tokens, **override)
+            try:
+                chosen = {kind: build(layer_type=kind) for kind in kinds if layer_type in (None, kind)}
+                rotations[label + (f" in {layer_type}" if layer_type else "")] = chosen or build()
+            except ValueError as error:
+                raise ValueError(f"{label}: {error}") from error
         self._check_fit(rotations)
         return rotations
 
