@@ -11,6 +11,18 @@ function(ropekit_add_library name type kernels)
   set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX)
 endfunction()
 
+# Gives a program that links the shared library its own copy of some files whose symbols the library hides.
+function(ropekit_add_internals program part files_regex)
+  target_sources(${program} PRIVATE "$<FILTER:$<TARGET_OBJECTS:${part}>,INCLUDE,/(${files_regex})\\.cpp>")
+endfunction()
+
+# scripts/gpu-check builds the Python extension around the library that it brought, and compiles no kernel.
+if(ROPEKIT_PREBUILT_LIBRARY)
+  add_library(ropekit_static INTERFACE)
+  target_link_libraries(ropekit_static INTERFACE ${ROPEKIT_PREBUILT_LIBRARY})
+  return()
+endif()
+
 ropekit_add_library(ropekit SHARED ropekit_kernels)
 add_library(ropekit::ropekit ALIAS ropekit)
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)

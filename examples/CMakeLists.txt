@@ -1,5 +1,5 @@
 add_executable(demo demo.cpp)
-target_link_libraries(demo PRIVATE bench_support)
+target_link_libraries(demo PRIVATE bench_support ropekit)
 add_test(NAME Example.Demo COMMAND demo)
 
 add_executable(decay decay.cpp)
@@ -14,7 +14,7 @@ set_tests_properties(Example.JointStreams PROPERTIES PASS_REGULAR_EXPRESSION "is
 
 if(ROPEKIT_WITH_CUDA)
   add_executable(decode_loop decode_loop.cu)
-  target_link_libraries(decode_loop PRIVATE ropekit_static ropekit_thrust)
+  target_link_libraries(decode_loop PRIVATE ropekit ropekit_thrust CUDA::cudart_static)
   add_test(NAME Example.DecodeLoop COMMAND decode_loop)
   set_tests_properties(Example.DecodeLoop PROPERTIES SKIP_RETURN_CODE 77 LABELS gpu)
 endif()

@@ -31,4 +31,15 @@ const Driver& driver() {
   return found;
 }
 
+// The runtime may have unloaded a driver that was too old for it, so this loads the driver again.
+int driver_version() {
+  void* library = dlopen("libcuda.so.1", RTLD_LAZY);
+  if (library == nullptr) return 0;
+  int version = 0;
+  const auto get = reinterpret_cast<decltype(&cuDriverGetVersion)>(dlsym(library, "cuDriverGetVersion"));
+  if (get != nullptr) get(&version);
+  dlclose(library);
+  return version;
+}
+
 }  // namespace ropekit::detail::gpu

@@ -15,4 +15,7 @@ struct Driver {
 // The runtime must have loaded the driver already. Linking to it would stop ropekit from loading without one.
 const Driver& driver();
 
+// The latest CUDA that the installed driver supports, such as 12040 for 12.4, or zero if there is no driver.
+int driver_version();
+
 }  // namespace ropekit::detail::gpu

@@ -31,6 +31,24 @@ T remembered(std::atomic<T>& fact, const Ask& ask) {
   return value;
 }
 
+std::string cuda_release(int version) {
+  return "CUDA " + std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
+}
+
+// The runtime has the same words for an old driver and for none, and they name no version.
+std::string reason_for(cudaError_t status) {
+  const bool blames_driver = status == cudaErrorInsufficientDriver ||
+                             status == cudaErrorCallRequiresNewerDriver ||
+                             status == cudaErrorUnsupportedPtxVersion;
+  if (!blames_driver) return cudaGetErrorString(status);
+  const int supported = driver_version();
+  if (supported == 0) return "no NVIDIA driver was found (libcuda.so.1)";
+  if (supported >= CUDART_VERSION) return cudaGetErrorString(status);
+  return "the NVIDIA driver is too old: it supports " + cuda_release(supported) +
+         ", but this ropekit was built with " + cuda_release(CUDART_VERSION) +
+         "; update the driver, or build ropekit with a toolkit that it supports";
+}
+
 void check_driver(CUresult status, int device) {
   if (status != CUDA_SUCCESS)
     throw Error(Status::cuda_error, "CUDA could not select device " + std::to_string(device) +
@@ -80,8 +98,7 @@ ListedKernel::ListedKernel(const void* function) noexcept : address(function), n
 Launcher::Launcher(const Target& target) : target_(target) {
   int current = 0;
   const cudaError_t status = cudaGetDevice(&current);
-  if (status != cudaSuccess)
-    throw Error(Status::unavailable, std::string("no GPU can be used: ") + cudaGetErrorString(status));
+  if (status != cudaSuccess) throw Error(Status::unavailable, "no GPU can be used: " + reason_for(status));
   if (target_.device == kCurrentDevice) target_.device = current;
   if (target_.device >= kMaxDevices) refuse_device(target_.device);
   if (target_.device == current) return;
@@ -115,8 +132,7 @@ void Launcher::warm_up() const {
 
 void Launcher::check(cudaError_t status, const char* action) {
   if (status != cudaSuccess)
-    throw Error(Status::cuda_error,
-                std::string("CUDA could not ") + action + ": " + cudaGetErrorString(status));
+    throw Error(Status::cuda_error, std::string("CUDA could not ") + action + ": " + reason_for(status));
 }
 
 // The code that will run decides, and not the device, because older PTX on a newer GPU has no wait in it. All

@@ -72,12 +72,60 @@ need_cuda() {
 need_test_tools() {
   need_build_tools libgtest-dev libbenchmark-dev libboost-context-dev pkg-config
   need_cuda
+  need_python "numpy>=2.1" # For bench/meter.
   need_python nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm --target .venv/disassembler
   PATH=$PATH:$root/.venv/disassembler/nvidia/cu13/bin
+}
+
+# download_wheels FOLDER REQUIREMENT...: for the Python of a GPU machine, which is 3.12 unless GPU_PYTHON says otherwise.
+download_wheels() {
+  pip download --quiet --disable-pip-version-check --no-deps --only-binary=:all: --python-version "${GPU_PYTHON:-3.12}" \
+    --platform manylinux_2_28_x86_64 --platform manylinux_2_34_x86_64 --dest "$@"
+}
+
+# FlashInfer's 0.7.8 wheel is 102 MiB, and this one is 9.
+flashinfer_wheels=(flashinfer-python==0.6.8 apache-tvm-ffi==0.1.16)
+
+# The sources of the kernels that bench/peers launches, into build/peers. Passing `with_peers` to CMake adds its targets.
+need_peers() {
+  local sources=$root/build/peers sglang=1.0.1 vllm=0.36.0 wheel
+  local wanted="${flashinfer_wheels[*]} sglang==$sglang vllm==$vllm"
+  with_peers=-DROPEKIT_PEER_SOURCES=$sources
+  grep -qxF "$wanted" "$sources/versions" 2>/dev/null && return
+  need_packages unzip
+  need_python uv
+  echo "Downloading into build/peers with pip: $wanted"
+  rm -rf "$sources"
+  # vLLM's kernel includes torch's headers. Only its source archive has the kernel, and pip runs that archive's
+  # setup.py to read its version, which takes torch and these tools.
+  uv pip install --quiet --python .venv "torch==2.16.*"
+  uv pip install --quiet --python .venv --target "$sources/downloads/tools" "setuptools<81" setuptools-rust setuptools-scm wheel
+  PYTHONPATH=$sources/downloads/tools VLLM_TARGET_DEVICE=empty VLLM_VERSION_OVERRIDE=$vllm pip download --quiet \
+    --disable-pip-version-check --no-deps --no-binary vllm --no-build-isolation --dest "$sources/downloads" "vllm==$vllm"
+  tar -C "$sources" --strip-components=1 -xzf "$sources/downloads/vllm-$vllm.tar.gz" "vllm-$vllm/csrc"
+  ln -s "$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')/torch/include" "$sources/torch"
+  # The kernel without the host code that follows it, which would need libtorch and compile 270 instances.
+  { sed -e '/^#include "torch_utils.h"/d' -e '/^void launch_qknorm_rope_cache/,$d' \
+      "$sources/csrc/fused_qknorm_rope_cache_kernel.cu" | head -n -2 && echo '}}'; } >"$sources/csrc/qknorm_rope_cache_kernel.cuh"
+
+  download_wheels "$sources/downloads" "${flashinfer_wheels[@]}" "sglang==$sglang"
+  for wheel in flashinfer_python:flashinfer/data/include apache_tvm_ffi:tvm_ffi/include sglang:sglang/kernels/jit; do
+    unzip -q "$sources/downloads/${wheel%:*}"-*.whl "${wheel#*:}/*" -d "$sources"
+  done
+  rm -r "$sources/downloads"
+  echo "$wanted" >"$sources/versions"
 }
 
 # Configures a preset, and shows CMake's output only if that fails.
 configure() {
   local output
   output=$(cmake --preset "$@" 2>&1) || { echo "$output" >&2; exit 1; }
+}
+
+# configure_for_gpu ARCHITECTURE [CMAKE_OPTION...]: sets `build` to a build for that architecture. For sm_90 it is the
+# one that scripts/test makes where there is no GPU, with the options that it was given, so nothing is compiled twice.
+configure_for_gpu() {
+  build=build/dev
+  [[ $1 == 90 ]] || build=build/sm_$1
+  configure dev -B "$build" -DROPEKIT_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES="$1" "${@:2}"
 }

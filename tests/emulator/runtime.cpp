@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <mutex>
+#include <string>
 #include <vector>
 
 #include "kernels/driver.hpp"
@@ -12,8 +13,17 @@
 namespace {
 
 constexpr int kDevices = 2;
-// Few, so that small tests reach the plans for a full GPU as well as those for an idle one.
-constexpr int kMultiprocessors = 2;
+
+int from_environment(const char* variable, int if_unset) {
+  const char* value = std::getenv(variable);
+  return value != nullptr ? std::stoi(value) : if_unset;
+}
+
+// Few by default, so that small tests reach the plans for a full GPU as well as those for an idle one.
+int multiprocessors() { return from_environment("ROPEKIT_EMULATED_MULTIPROCESSORS", 2); }
+
+// The runtime works with any driver of its own major version or a later one.
+bool driver_suffices() { return ropekit::detail::gpu::driver_version() / 1000 >= CUDART_VERSION / 1000; }
 
 // A context stands for its device. The last one on a thread's stack is current.
 int contexts[kDevices] = {0, 1};
@@ -66,12 +76,18 @@ const ropekit::detail::gpu::Driver& ropekit::detail::gpu::driver() {
   return emulated;
 }
 
+int ropekit::detail::gpu::driver_version() {
+  return from_environment("ROPEKIT_EMULATED_DRIVER", CUDART_VERSION);
+}
+
 cudaError_t cudaGetDeviceCount(int* count) {
+  if (!driver_suffices()) return cudaErrorInsufficientDriver;
   *count = kDevices;
   return cudaSuccess;
 }
 
 cudaError_t cudaGetDevice(int* device) {
+  if (!driver_suffices()) return cudaErrorInsufficientDriver;
   *device = current_device();
   return cudaSuccess;
 }
@@ -87,7 +103,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr, int device) 
   if (attr != cudaDevAttrMultiProcessorCount) return cudaErrorNotSupported;
   if (device != current_device()) return cudaErrorInvalidDevice;  // The launch that follows would go astray.
   record([](auto& history) { ++history.queries; });
-  *value = kMultiprocessors;
+  *value = multiprocessors();
   return cudaSuccess;
 }
 
