@@ -94,7 +94,7 @@ bool agrees(const Job& job, Shape shape) {
 }
 
 void compete(benchmark::State& state, const Job& job, const Shape& shape) {
-  if (!agrees(job, shape)) throw std::runtime_error(std::string(job.peer) + " does not give our result");
+  if (!agrees(job, shape)) return state.SkipWithError("the peer does not give our result");
   const Layer layer(job, shape);
   RotateAndCacheArgs without_table = layer.args;
   without_table.table = {};
@@ -114,7 +114,7 @@ const bool registered = [] {
                          Job{"fused_fp8", "vllm", DType::bf16, DType::f8_e4m3, true}}) {
     for (const int64_t tokens : {1, 32, 256, 2048, 8192, 32768}) {
       const Shape shape{tokens};
-      add_contest(job.name + ("/" + shape.name()),
+      add_contest(std::string(job.name).append("/") + shape.name(),
                   [=](benchmark::State& state) { compete(state, job, shape); });
     }
   }
