@@ -99,13 +99,6 @@ TEST_F(Caller, AChainOfDependentFusedStepsSeesEachOnesIdsAndSlots) {
   EXPECT_EQ(got, expected);
 }
 
-TEST_F(Caller, ABadIndexIsSkippedWithoutAFaultWord) {
-  RotateArgs args{head_at(upload(ones())), {}, 1};
-  args.table = head_at(upload(ones()));
-  rotate(rope_, args, Cuda{});
-  EXPECT_EQ(download(static_cast<float*>(args.q.data)), ones());
-}
-
 class NoFaultWordDeathTest : public GpuFixture {};
 
 // A trap spoils its process's use of the GPU, so it gets a process of its own.

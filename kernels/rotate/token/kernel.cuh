@@ -1,6 +1,6 @@
 // The token kernel: the whole step before attention, for each of Q, K and V. It loads a share of a head,
 // normalizes it, rotates it, and stores it in an output, a cache or both. plan.hpp says which thread takes
-// which share, and features.hpp which steps each instance is compiled with.
+// which share, and instances.hpp which steps each instance is compiled with.
 #pragma once
 
 #include <utility>
@@ -88,7 +88,7 @@ template <class T, size_t kIndex>
 void launch_instance(const RotationCall& call, const TokenPlan& plan, const Launcher& launcher) {
   constexpr Instance kInstance = kInstances[kIndex];
   if constexpr (kInstance.element_size == sizeof(T)) {
-    using K = Compiled<T, kInstance.width, kInstance.decode, kInstance.features>;
+    using K = Compiled<T, kInstance.width, kInstance.layout == Layout::decode, kInstance.features>;
     const Grid grid{dim3(static_cast<unsigned>(plan.token_blocks), plan.blocks_per_token),
                     dim3(kWarpLanes, plan.block_warps)};
     launcher.launch_dependent(listed<token_kernel<K>>, grid, typename K::Params(call, plan));

@@ -67,7 +67,7 @@ CallParams call_params(const RotationCall& call, const TokenPlan& plan) {
 
 OperandParams operand_params(const RotationCall& call, const TokenPlan& plan, int which) {
   const TokenOperand& operand = plan.operands.all[which];
-  const TokenLayout& layout = plan.layout;
+  const WarpLayout& layout = plan.layout;
   const int first_warp = std::array{0, layout.first_k_warp, layout.first_v_warp}[which];
   const int64_t seq = call.problem.seq,
                 page_size = (operand.needs & kSlots) != 0 ? call.problem.paging.block_size : seq;

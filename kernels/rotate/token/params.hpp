@@ -74,7 +74,7 @@ struct OperandParams {
 };
 
 struct CallParams {
-  TokenLayout layout;
+  WarpLayout layout;
   uint32_t team_of_lane;  // A thread's team is `lane * team_of_lane >> 16`.
   Features needs;
   int32_t tokens;

@@ -41,7 +41,7 @@ int first_instance(const TokenOperands& operands, DType dtype, bool may_decode) 
   for (int i = 0; i < std::ssize(kInstances); ++i) {
     const Instance& instance = kInstances[i];
     if (instance.element_size == size_of(dtype) && instance.width == operands.width &&
-        (may_decode || !instance.decode) && (operands.needs & ~instance.features) == 0)
+        (may_decode || instance.layout != Layout::decode) && (operands.needs & ~instance.features) == 0)
       return i;
   }
   return -1;
@@ -134,7 +134,7 @@ std::optional<TokenPlan> plan_tokens(const RotationCall& call) {
   if (heads_together > kMaxTokenWarps * kMaxTeamHeads) return std::nullopt;
 
   TokenPlan plan{*operands, 0, {}, 0, 0, 0};
-  TokenLayout& layout = plan.layout;
+  WarpLayout& layout = plan.layout;
   layout.team_size =
       problem.positions.axes;  // Each of a team's first ranks reads one axis of its token's position.
   for (const TokenOperand& operand : operands->all)
@@ -152,7 +152,7 @@ std::optional<TokenPlan> plan_tokens(const RotationCall& call) {
   const bool may_decode = is_small && warps_for(heads_together, layout.teams) + angle_warps <= kMaxTokenWarps;
   plan.instance = first_instance(plan.operands, problem.dtype, may_decode);
   if (plan.instance < 0) return std::nullopt;
-  if (kInstances[plan.instance].decode) {
+  if (kInstances[plan.instance].layout == Layout::decode) {
     lay_out_decode(plan, call, angle_warps);
   } else {
     lay_out_prefill(plan, call, is_small);
@@ -161,10 +161,10 @@ std::optional<TokenPlan> plan_tokens(const RotationCall& call) {
 }
 
 std::ostream& operator<<(std::ostream& stream, const TokenPlan& plan) {
-  return stream << (kInstances[plan.instance].decode ? "decode: " : "prefill: ") << plan.token_blocks << " x "
-                << plan.blocks_per_token << " blocks of " << plan.block_warps << " warps, teams of "
-                << plan.layout.team_size << ", vectors of " << plan.operands.width << ", "
-                << plan.layout.warp_heads << " heads a warp";
+  return stream << (kInstances[plan.instance].layout == Layout::decode ? "decode: " : "prefill: ")
+                << plan.token_blocks << " x " << plan.blocks_per_token << " blocks of " << plan.block_warps
+                << " warps, teams of " << plan.layout.team_size << ", vectors of " << plan.operands.width
+                << ", " << plan.layout.warp_heads << " heads a warp";
 }
 
 }  // namespace ropekit::detail::gpu

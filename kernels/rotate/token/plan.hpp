@@ -10,6 +10,7 @@
 
 #include <iosfwd>
 
+#include "kernels/rotate/token/instances.hpp"
 #include "kernels/rotate/token/operands.hpp"
 
 namespace ropekit::detail::gpu {
@@ -17,7 +18,7 @@ namespace ropekit::detail::gpu {
 inline constexpr int kMaxTokenWarps = 16;     // In a block.
 inline constexpr int kPrefillAngleWarps = 2;  // One for each run of a share's pairs.
 
-struct TokenLayout {
+struct WarpLayout {
   int32_t team_size;
   int32_t teams;  // In a warp. Its last few lanes may be left over.
   int32_t first_k_warp;
@@ -29,7 +30,7 @@ struct TokenLayout {
 struct TokenPlan {
   TokenOperands operands;
   int instance;  // An index into kInstances.
-  TokenLayout layout;
+  WarpLayout layout;
   int block_warps;
   int64_t token_blocks;
   int blocks_per_token;
