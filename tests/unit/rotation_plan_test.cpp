@@ -9,6 +9,18 @@
 namespace ropekit::detail::gpu {
 namespace {
 
+TEST(Divisor, IsExactOverItsWholeRange) {
+  test::Random random(1);
+  const auto any_size = [&] { return random.between(0, INT64_MAX - 1) >> random.below(63); };
+  for (int trial = 0; trial < 100000; ++trial) {
+    const int64_t divisor = any_size() + 1, multiple = any_size() / divisor * divisor;
+    for (const int64_t n : {any_size(), multiple, greater<int64_t>(multiple - 1, 0), INT64_MAX}) {
+      const auto [quotient, remainder] = Divisor(divisor).divide(n);
+      ASSERT_TRUE(quotient == n / divisor && remainder == n % divisor) << n << " / " << divisor;
+    }
+  }
+}
+
 TEST(ShortDivisor, IsExactBelow2To31) {
   test::Random random(1);
   const auto any_size = [&] { return random.between(0, INT32_MAX - 1) >> random.below(31); };

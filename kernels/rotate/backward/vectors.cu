@@ -131,7 +131,7 @@ class BackwardThread {
 
   // Takes the norm's input `x`, and the gradient `d` of its output. It adds to the weight's sums, normalizes
   // `x`, and multiplies `d` by the gain. It returns the sum of their products.
-  __device__ __forceinline__ float through_gain(int first_channel, float scale, float* x, float* d,
+  __device__ __forceinline__ float through_gain(unsigned first_channel, float scale, float* x, float* d,
                                                 float* of_weight) const {
     float weights[kValues], products = 0;
     load_weights<T, kWidth>(norm_, {first_channel, first_channel + gap_}, weights);

@@ -60,10 +60,8 @@ class TeamPosition {
       const bool moves = on_any_axis(own_.whole != 0 || !needs_(kShift));
       is_usable = !on_any_axis(is_bad) && moves;
     }
-    if (is_bad)
-      report(p_.fault, fault != 0       ? fault
-                       : needs_(kTable) ? ROPEKIT_FAULT_TABLE_ROW
-                                        : ROPEKIT_FAULT_POSITION);
+    const uint32_t out_of_range = needs_(kTable) ? ROPEKIT_FAULT_TABLE_ROW : ROPEKIT_FAULT_POSITION;
+    if (is_bad) report(p_.fault, fault != 0 ? fault : out_of_range);
     return is_usable;
   }
 
