@@ -16,10 +16,11 @@ function(ropekit_add_internals program part files_regex)
   target_sources(${program} PRIVATE "$<FILTER:$<TARGET_OBJECTS:${part}>,INCLUDE,/(${files_regex})\\.cpp>")
 endfunction()
 
-# scripts/gpu-check builds the Python extension around the library that it brought, and compiles no kernel.
+# scripts/gpu-check builds the Python extension around the library that it brought, and compiles no kernel. That
+# library hides the Launcher, with which the binding selects a device, so the extension gets its own.
 if(ROPEKIT_PREBUILT_LIBRARY)
-  add_library(ropekit_static INTERFACE)
-  target_link_libraries(ropekit_static INTERFACE ${ROPEKIT_PREBUILT_LIBRARY})
+  add_library(ropekit_static STATIC kernels/driver.cpp kernels/launch.cpp)
+  target_link_libraries(ropekit_static PRIVATE ropekit_internal_headers ${ROPEKIT_PREBUILT_LIBRARY} CUDA::cudart_static)
   return()
 endif()
 
