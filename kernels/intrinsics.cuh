@@ -31,12 +31,14 @@ __device__ __forceinline__ void meet_from_any_branch([[maybe_unused]] uint32_t t
 #endif
 }
 
-// Stores two or four words to global memory in one access. The compiler would sometimes split a plain store,
+// Stores one, two or four words to global memory in one access. The compiler would sometimes split a plain store,
 // to share a part of it between two branches.
 template <int kWords>
 __device__ __forceinline__ void store_words(void* to, const uint32_t (&words)[kWords]) {
 #ifdef __CUDA_ARCH__
-  if constexpr (kWords == 2) {
+  if constexpr (kWords == 1) {
+    asm volatile("st.global.u32 [%0], %1;" ::"l"(to), "r"(words[0]) : "memory");
+  } else if constexpr (kWords == 2) {
     asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(to), "r"(words[0]), "r"(words[1]) : "memory");
   } else {
     asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(words[0]), "r"(words[1]),
@@ -94,7 +96,8 @@ __device__ __forceinline__ bool shuffle_down(float value, int distance, unsigned
 #endif
 }
 
-__device__ __forceinline__ bool is_nan(float value) { return !(fabsf(value) >= 0); }
+// It tests the bits, because nvcc 13.0 takes `fabsf(x) >= 0` to be true of a token scale that is NaN.
+__device__ __forceinline__ bool is_nan(float value) { return bit_cast<uint32_t>(value) << 1 > 0xFF000000; }
 
 // The correctly rounded reciprocal of a number from 2^-125 to 2^125. It is __frcp_rn without that one's
 // branch for the rest.

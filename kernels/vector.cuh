@@ -81,7 +81,7 @@ class Vector {
   // `data` is in global memory.
   __device__ __forceinline__ void store(void* data, int first = 0) const {
     T* to = static_cast<T*>(data) + first;
-    if constexpr (kBytes == 8 || kBytes == 16) {
+    if constexpr (kBytes == 4 || kBytes == 8 || kBytes == 16) {
       store_words(to, words_);
     } else {
       *reinterpret_cast<Vector*>(to) = *this;
@@ -96,8 +96,9 @@ class Vector {
     return vector;
   }
   __device__ __forceinline__ void store_by_words(void* data) const {
+    if constexpr (kWords == 1) return store(data);
     ROPEKIT_UNROLL
-    for (int i = 0; i < kWords; ++i) static_cast<Word*>(data)[i] = words_[i];
+    for (int i = 0; i < kWords; ++i) store_words<1>(static_cast<Word*>(data) + i, {words_[i]});
   }
 
   // For int8, the values must be in range.

@@ -63,6 +63,7 @@ PTX = {
     "ptx-wide-stores": Case("tokens=3 call=cache", executes=("STG.E*.128*", "IMAD.WIDE")),
     "ptx-fp8": Case("tokens=3 call=cache cache=f8_e4m3", executes=("STG.E*.64*", "F2FP.*E4M3*", "MUFU.RCP")),
     "ptx-token-scales": Case("tokens=3 call=cache cache=i8 scales=token nan=1", executes=("*MNMX*.NAN*",)),
+    "ptx-scalar": Case("tokens=3 call=cache head_dim=18 cache=i8 scales=token nan=1"),
     "ptx-team-sums": Case(f"tokens=3 head_dim=96 {FUSED}", executes=("SHFL.DOWN", "BAR.SYNC*")),
     "ptx-dependent": Case("tokens=3 dependent=1", executes=("ACQBULK", "PREEXIT")),
     "ptx-trap": Case("tokens=3 call=cache bad_slot=1", traps=True),

@@ -35,6 +35,7 @@ std::vector<Scenario> token_calls(Scenario plain) {
   const auto resize = [](int dim) { return [dim](Scenario& s) { s.rope.head_dim = s.v_dim = dim; }; };
   add(add(plain, resize(24)), normalize({}));
   add(add(store, resize(24)), resize(20));
+  add(plain, resize(20));
   add(shift_codes, resize(24));
   return calls;
 }

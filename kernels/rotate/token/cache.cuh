@@ -92,12 +92,14 @@ class CacheRow {
 
   // Stores it as codes. They are rounded from the f32 values, so that they are rounded once.
   __device__ __forceinline__ void quantize(int h, float* values, bool is_normalized) const {
+    bool is_finite = true;
     if (shares_.needs(kTokenScales)) {
-      divide_by_token_scale(h, values, is_normalized);
+      is_finite = divide_by_token_scale(h, values, is_normalized);
     } else if (!(is_normalized && shares_.needs(kScaleInNorm)) && shares_.needs(kGivenScale)) {
       divide_by_given_scale(h, values, is_normalized);
     }
-    const Codes<K::kWidth> codes = encode<K::kWidth>(values, operand_.cache_dtype, K::has(kTokenScales));
+    Codes<K::kWidth> codes = encode<K::kWidth>(values, operand_.cache_dtype, K::has(kTokenScales));
+    if (!is_finite) codes = {};
     if (h < stored_)
       codes.store(head_at(first_, h, operand_.cache), shares_.gap, shares_.needs(kCacheByWords));
   }
@@ -144,7 +146,8 @@ class CacheRow {
     map(values, [&](float x) { return quantizer.divide(x); });
   }
 
-  __device__ __forceinline__ void divide_by_token_scale(int h, float* values, bool is_normalized) const {
+  // It is false for a head that is not all finite, which gets a scale of NaN.
+  __device__ __forceinline__ bool divide_by_token_scale(int h, float* values, bool is_normalized) const {
     const bool is_piece = !is_normalized && shares_.needs(kScaleAcrossHeads);
     const float largest =
         is_piece ? largest_across_
@@ -153,14 +156,14 @@ class CacheRow {
     const DType dtype = operand_.cache_dtype;
     const float scale = K::kHoldsCodes ? scale_growth(largest, dtype) : token_scale(largest, dtype);
     if (h < stored_ && place_.rank == 0 && (!is_piece || shares_.first_head + h == 0)) {
-      *reinterpret_cast<float*>(head_at(token_scale_, h, operand_.scales)) =
-          K::kHoldsCodes ? multiply(nth(scales_, h), scale) : scale;
+      const float stored = K::kHoldsCodes ? multiply(nth(scales_, h), scale) : scale;
+      Vector<float, 1>::from(&stored).store(head_at(token_scale_, h, operand_.scales));
     }
-    if (K::kHoldsCodes && scale == 1) return;
+    if (K::kHoldsCodes && scale == 1) return true;
     const Quantizer quantizer(scale);
     map(values,
         [&](float x) { return is_normalized ? multiply(x, quantizer.reciprocal()) : quantizer.divide(x); });
-    if (is_nan(scale)) map(values, [](float /*x*/) { return 0.0F; });
+    return !is_nan(scale);
   }
 
   const CallParams& p_;

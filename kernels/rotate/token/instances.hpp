@@ -66,10 +66,11 @@ inline constexpr Instance kInstances[] = {
     {2, 8, Layout::prefill, kImage | kNormAcrossHeads | kHeadTables},
     {2, 8, Layout::prefill, kStep | kNormBefore | kNormAcrossHeads | kCopiedCache | kFp8 | kSplit},
     {2, 8, Layout::prefill, kEverything},
-    // Narrow vectors: vision towers' heads of 72 or 88, and then all else.
+    // Narrow vectors: vision towers' heads of 72 or 88, and Pythia's 20 rotary channels.
     {2, 4, Layout::prefill, kRotate | kEither},
     {2, 4, Layout::prefill, kRotate | kRmsNorm | kEither},
     {2, 4, Layout::prefill, kAligned},
+    {2, 2, Layout::prefill, kRotate | kEither},
     {2, 2, Layout::prefill, kAligned},
     // f32.
     {4, 4, Layout::decode, kRotate | kRagged | kEither},

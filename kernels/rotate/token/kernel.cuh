@@ -14,9 +14,10 @@
 
 namespace ropekit::detail::gpu {
 
-// Two of the largest blocks leave a thread 64 registers. sm_75 rounds to bf16 in software, which needs more.
+// The largest blocks that must fit on a multiprocessor. One leaves a thread 128 registers and two 64, and
+// with none the compiler takes as few as it can. Below 128, some instances would spill on sm_75 and sm_100.
 template <class K>
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#if defined(__CUDA_ARCH__) && (__CUDA_ARCH__ < 800 || __CUDA_ARCH__ / 100 == 10)
 constexpr int kResidentBlocks = 1;
 #else
 constexpr int kResidentBlocks = K::kDecode                            ? 0
@@ -27,6 +28,7 @@ constexpr int kResidentBlocks = K::kDecode                            ? 0
 template <class K>
 static __global__ void __launch_bounds__(kMaxTokenWarps* kWarpLanes, kResidentBlocks<K>)
     token_kernel(const __grid_constant__ typename K::Params p) {
+  // Locate: which token, which heads, and which share of each.
   const Place<K> place(p);
   BlockAngles<K> block_angles(p, place);
   const bool finds_angles = block_angles.are_found_by_this_warp();
@@ -42,13 +44,13 @@ static __global__ void __launch_bounds__(kMaxTokenWarps* kWarpLanes, kResidentBl
   CacheRow<K> cache(p, place, shares);
   typename K::Packed held[K::kHeads];
 
-  // Every load starts before any is awaited, so that they make one trip to memory.
+  // Load. Every load starts before any is awaited, so that they make one trip to memory.
   await_earlier_work(p.dependent_launch);
   if (finds_angles) block_angles.request();
   cache.request();
   shares.needs(kReadsCache) ? cache.load(held) : activations.load(held);
 
-  // What the block's warps work out for each other.
+  // Share what the block's warps work out for each other: the angles, and any statistic across heads.
   if (finds_angles) block_angles.find();
   norm.prepare(held);
   cache.prepare(held);
@@ -60,7 +62,8 @@ static __global__ void __launch_bounds__(kMaxTokenWarps* kWarpLanes, kResidentBl
   cache.collect(usable_heads);
   norm.collect();
 
-  // Operands with and without a norm have a loop each, so that no head pays for the choice.
+  // Normalize, rotate and store each head. Operands with and without a norm have a loop each, so that no head
+  // pays for the choice.
   with_constant(shares.needs(kNorm), [&](auto normalizes) {
     constexpr bool kNormalizes = decltype(normalizes)::value;
     const bool keeps_dtype = !K::has(kQuantizedCache) || shares.needs(kOutput | kCopiedCache);

@@ -1,53 +1,10 @@
-// What an instance of the token kernel is compiled for, and which token and heads a thread works on.
+// Which token, heads and channels a thread of the token kernel works on.
 #pragma once
 
-#include "kernels/intrinsics.cuh"
-#include "kernels/rotate/head_share.cuh"
-#include "kernels/rotate/token/params.hpp"
+#include "kernels/rotate/token/addresses.cuh"
+#include "kernels/rotate/token/compiled.cuh"
 
 namespace ropekit::detail::gpu {
-
-// An `Instance` as a type. Every step of the kernel takes one as its template parameter `K`.
-template <class T, int kVectorWidth, bool kAtDecode, Features kCompiled>
-struct Compiled {
-  static constexpr Features kFeatures = kCompiled;
-  static constexpr bool kDecode = kAtDecode;
-  static constexpr int kWidth = kVectorWidth;
-  static constexpr int kValues = 2 * kWidth;
-  static constexpr int kHeads = kDecode ? 1 : kMaxTeamHeads;
-  static constexpr bool kHoldsCodes = sizeof(T) == 1;  // The input is FP8 or int8, which only a shift takes.
-  using Element = T;
-  using Packed = PackedShare<T, kWidth>;
-  using Params = TokenParams<kFeatures>;
-
-  static ROPEKIT_HD constexpr bool has(Features any) { return (kFeatures & any) != 0; }
-};
-
-// What a call or an operand needs.
-template <class K>
-class Needs {
- public:
-  __device__ __forceinline__ explicit Needs(Features needed) : needed_(needed) {}
-
-  // Whether any of these is needed. It is a constant if the instance has none of them.
-  __device__ __forceinline__ bool operator()(Features any) const {
-    return K::has(any) && opaque(needed_ & any & K::kFeatures) != 0;
-  }
-
- private:
-  Features needed_;
-};
-
-// A token and its sequence, or a slot and its page.
-struct Row {
-  int32_t flat;
-  uint32_t outer;
-};
-
-__device__ __forceinline__ char* address_of(const FlatHeads& heads, Row row, int head) {
-  return advance(advance(advance_far(heads.data, row.outer, heads.jump), row.flat, heads.stride), head,
-                 heads.head_stride);
-}
 
 // `items[h]`, by selection. An index that is known only at run time would move the array to the slow stack.
 template <class Item, int kCount>
@@ -69,42 +26,6 @@ __device__ __forceinline__ Item take_first(Item (&items)[kCount]) {
   return first;
 }
 
-// The h-th head after the one at `first`.
-template <class Byte>
-__device__ __forceinline__ Byte* head_at(Byte* first, int h, const FlatHeads& heads) {
-  return h == 0 ? first : advance(first, h, heads.head_stride);
-}
-
-// An i32 or i64 whose load is under way. Widening an i32 would wait for it, so that is left until it is used.
-class PendingIndex {
- public:
-  // It is this if it is never loaded, when read as an i32.
-  __device__ __forceinline__ explicit PendingIndex(int32_t value = 0) : low_(value) {}
-
-  __device__ __forceinline__ void load(const char* entry, bool wide) {
-    low_ = reinterpret_cast<const int32_t*>(entry)[0];
-    if (wide) high_ = reinterpret_cast<const int32_t*>(entry)[1];
-  }
-  __device__ __forceinline__ void load(const ShortList& list, int index) {
-    load(advance(list.data, index, list.stride), list.wide != 0);
-  }
-
-  [[nodiscard]] __device__ __forceinline__ int64_t value(bool wide) const {
-    const auto high = static_cast<uint32_t>(wide ? high_ : low_ >> 31);
-    return static_cast<int64_t>(uint64_t{high} << 32 | static_cast<uint32_t>(low_));
-  }
-
-  // Whether it is from 0 to `end - 1`, where `end` is below 2^31. Its value is then `low()`.
-  [[nodiscard]] __device__ __forceinline__ bool is_below(uint32_t end) const {
-    return high_ == 0 && static_cast<uint32_t>(low_) < end;
-  }
-  [[nodiscard]] __device__ __forceinline__ int32_t low() const { return low_; }
-
- private:
-  int32_t low_;
-  int32_t high_ = 0;
-};
-
 // A thread's place in the grid. A block's warps are the rows of its threads, so threadIdx.x is the lane.
 template <class K>
 struct Place {
@@ -116,7 +37,7 @@ struct Place {
         // A team past the last token takes that one's place, so that its reads are in bounds.
         token(K::kDecode ? first_token : opaque(lesser(first_token + team, p.tokens - 1))),
         row{token, opaque(p.by_seq.quotient(token))},
-        has_token(team < (K::kDecode ? p.layout.teams : lesser(p.layout.teams, p.tokens - first_token))) {}
+        has_token(team < p.layout.teams && (K::kDecode || first_token + team < p.tokens)) {}
 
   // Where a thread finds what belongs to its share of its token, in shared memory.
   [[nodiscard]] __device__ __forceinline__ unsigned column() const { return K::kDecode ? rank : threadIdx.x; }

@@ -104,7 +104,7 @@ TEST_P(Rotate, LongSequencesWorkWithHeadsOutermost) {
 }
 
 TEST_P(Rotate, TokensAndBatchesMayExceedAGridAxis) {
-  Scenario scenario{.rope{.head_dim = 2, .pairing = Pairing::interleaved, .theta = 1e4},
+  Scenario scenario{.rope{.head_dim = 4, .pairing = Pairing::interleaved, .theta = 1e4},
                     .seq = 70000,
                     .q_heads = 1,
                     .k_heads = 0};
