@@ -1,6 +1,6 @@
 """Puts ropekit's rotation into one transformers model, takes it out again, and captures its Q and K."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
 from torch import Tensor, nn
@@ -8,11 +8,19 @@ from torch import Tensor, nn
 from ropekit._arguments import run_arguments
 from ropekit._rope import Rope
 from ropekit._scalars import wrong_type
-from ropekit._transformers import attending, capturing, classes, following, format1, rotary
+from ropekit._transformers import (
+    attending,
+    capturing,
+    classes,
+    configs,
+    following,
+    format1,
+    functions,
+    rotary,
+)
 from ropekit._transformers.capturing import Capture
 from ropekit._transformers.describing import Layer
 from ropekit._transformers.following import Follower, Reading
-from ropekit._transformers.functions import StandIn
 
 __all__ = ["FAMILIES", "Capture", "Layer", "capture", "patch", "unpatch"]
 
@@ -45,19 +53,20 @@ def patch(
     """Makes this instance rotate Q and K with exact angles, and returns it. Other instances stay as they are.
 
     The rotation is found by calling the model's own code, and nothing changes unless ropekit reproduces it.
-    The weights, the state dict and the KV cache's layout stay the same, and gradients still flow. A vision
-    tower that rotates by a grid of patches keeps its own code. Patching again replaces the earlier patch.
+    Only the rotary module changes: it gives exact tables, and the layers apply them with their own code. A
+    vision tower that rotates by a grid of patches is left alone. Patching again replaces the earlier patch.
 
     Args:
-        model: A transformers model, a module that holds one, or a part with a rotary module and its layers.
-        threads: The most CPU threads for a rotation; 1 by default.
+        model: A transformers model, a module that holds one, or a part with a rotary module.
+        threads: The most CPU threads for making a table; 1 by default.
         rope: A rotation to use in place of the model's own, with the model's pairing and `rotary_dim`. One
             Rope serves every layer. A mapping from layer types, such as "full_attention", changes only those.
+            The model gets a config that describes it. If none can, `save_pretrained` raises ValueError.
 
     Raises:
         TypeError: The model has no rotary module that takes the positions of a sequence.
         ValueError: ropekit cannot reproduce the model's rotation, `rope` does not fit the model, or another
-            library has replaced a layer's `forward`.
+            library has replaced the rotary module's `forward`.
     """
     _check_model(model)
     run_arguments(threads)  # This refuses a bad value now, and not in the first forward pass.
@@ -66,17 +75,17 @@ def patch(
             raise wrong_type("rope", value, "a Rope, or a dict from layer types to Ropes")
     earlier = format1.remove(model)
     try:
-        layers, followers = _plan(model, threads, rope)
+        followers = _plan(model, threads, rope)
     except BaseException:
         for module, name, value in earlier:
             setattr(module, name, value)
         raise
     # Nothing has changed until here, when all of the model has been accepted.
-    for module, kind in layers.items():
-        classes.move(module, kind)
+    configs.restore(model.modules())
     for module, follower in followers.items():
         vars(module)["_ropekit"] = follower
         classes.move(module, classes.rotary_class(classes.stock_class(module)))
+    configs.describe(followers)
     return model
 
 
@@ -84,6 +93,7 @@ def unpatch(model: Model) -> Model:
     """Gives the model its stock rotation back, and returns it. One that is not patched stays as it is."""
     _check_model(model)
     format1.remove(model)
+    configs.restore(model.modules())
     for module in model.modules():
         if (stock := classes.stock_class(module)) is not type(module):
             classes.move(module, stock)
@@ -144,16 +154,15 @@ def _check_model(model: object) -> None:
 
 def _plan(
     model: nn.Module, threads: int | None, rope: Rope | Mapping[str, Rope] | None
-) -> tuple[dict[nn.Module, type[nn.Module]], dict[nn.Module, Follower]]:
-    """Gives the new class of each layer that rotates, and the state of each rotary module."""
+) -> dict[nn.Module, Follower]:
+    """Gives the state of each rotary module."""
     names = {module: name or "the model" for name, module in model.named_modules()}
-    kinds = {stock: classes.layer_class(stock) for stock in {classes.stock_class(module) for module in names}}
-    functions = {function.name: function for kind in kinds.values() for function in classes.stand_ins(kind)}
-
     followers = {}
     for module in filter(rotary.is_rotary, names):
         with following.probing(f"{names[module]} ({type(module).__name__})"):
-            if readings := _read(module, functions.values(), rope):
+            if readings := _read(model, module, rope):
+                if not classes.runs_its_class(module):
+                    raise ValueError("another library has replaced its forward")
                 parameters = rotary.parameter_names(classes.stock_class(module).forward)
                 followers[module] = Follower(parameters, readings, threads)
     if not followers:
@@ -168,22 +177,11 @@ def _plan(
             f"the model's are {layer_types}" if layer_types else "the model has one rotation; pass a Rope"
         )
         raise ValueError(f"rope has the layer type {unknown[0]!r}, but {advice}")
-
-    readings_found = [reading for follower in followers.values() for reading in follower.readings.values()]
-    proven = {name for reading in readings_found for name, _ in reading.forms}
-    layers = {}
-    for module in names:
-        kind = kinds[classes.stock_class(module)]
-        if any(function.name in proven for function in classes.stand_ins(kind)):
-            layers[module] = kind
-    for module in (*layers, *followers):
-        if not classes.runs_its_class(module):
-            raise ValueError(f"another library has replaced the forward of {names[module]}")
-    return layers, followers
+    return followers
 
 
 def _read(
-    module: nn.Module, functions: Collection[StandIn], rope: Rope | Mapping[str, Rope] | None
+    model: nn.Module, module: nn.Module, rope: Rope | Mapping[str, Rope] | None
 ) -> dict[str | None, Reading]:
     """Probes each layer type of a rotary module. One that takes no sequence of positions gives nothing."""
     readings, stock = {}, classes.stock_class(module)
@@ -192,7 +190,9 @@ def _read(
         source = rotary.with_rows(rotary.Source(module, stock.forward, layer_type))
         if source is None:
             return {}
-        reading = following.probe(source, functions)
-        chosen = rope.get(layer_type or "") if isinstance(rope, Mapping) else rope
-        readings[layer_type] = reading if chosen is None else following.choose(reading, chosen)
+        reading = following.probe(source)
+        if (chosen := rope.get(layer_type or "") if isinstance(rope, Mapping) else rope) is not None:
+            forms = functions.find_forms(model, reading.layout, reading.rotation.rotary_dim)
+            reading = following.choose(reading, chosen, forms)
+        readings[layer_type] = reading
     return readings

@@ -1,7 +1,7 @@
 """Tries `ropekit.transformers.patch` on a tiny random model of each model type that has a rotation.
 
-Nothing is downloaded. A type counts as patched only if its output stays the same, ropekit's kernel rotates
-its layers' Q and K, and wrong angles would have changed the output. The status is 1 if any output is wrong.
+Nothing is downloaded. A type counts as patched only if its output stays the same, ropekit's kernel makes
+its tables, and wrong angles would have changed the output. The status is 1 if any output is wrong.
 """
 
 import argparse
@@ -21,6 +21,7 @@ import transformers
 from torch import Tensor, nn
 
 from ropekit import Rope
+from ropekit._transformers import following
 from ropekit.transformers import patch
 from tiny_models import inputs_for, model_class, tiny_model
 
@@ -107,20 +108,27 @@ def survey(model_type: str) -> tuple[str, str]:
     if failure is not None:
         return "not run", f"accepted, but the stock model did not run: {failure!r}"
 
-    apply = Rope.apply
+    apply, compare, verdicts = Rope.apply, following._differ_by_rounding, []
+
+    def record(*arguments: Any) -> Tensor:
+        verdicts.append(compare(*arguments))
+        return verdicts[-1]
+
     try:
-        with mock.patch.object(Rope, "apply", autospec=True, side_effect=apply) as calls:
+        with mock.patch.object(following, "_differ_by_rounding", record):
             difference = change(run(), stock)
     except Exception as error:
         return "wrong", repr(error)
     if not difference <= TOLERANCE:
         return "wrong", f"the output changes by {difference:.1e}"
-    if not calls.called:
+    if not verdicts:
         return "not run", "accepted, but the part that rotates takes no input that this script makes"
-    # The tables are made by rotating ones and zeros, and activations have other values.
-    if not any(call.args[1].unique().numel() > 2 for call in calls.call_args_list):
-        return "tables only", "no layer's call reached the kernel"
-    with mock.patch.object(Rope, "apply", lambda rope, q, k, ids, **rest: apply(rope, q, k, 2 * ids, **rest)):
+    if not all(verdicts):
+        return "stock tables", "the model's own tables were not ours but for rounding, so it kept them"
+    with (
+        mock.patch.object(Rope, "apply", lambda rope, q, k, ids, **rest: apply(rope, q, k, 2 * ids, **rest)),
+        mock.patch.object(following, "_differ_by_rounding", return_value=torch.tensor(True)),
+    ):
         if change(run(), stock) < 10 * TOLERANCE:
             return "not run", "accepted, but wrong angles would not have shown in this model's output"
     return "patched", f"{difference:.1e}"

@@ -1,11 +1,12 @@
 """The private names of torch that an eager call uses, which any release of torch may drop.
 
-They serve only to skip the dispatcher when that is safe. If one is missing, every call goes through the
-dispatcher, which is slower and gives the same results.
+Most serve only to skip the dispatcher when that is safe. If one of those is missing, every call goes through
+the dispatcher, which is slower and gives the same results.
 """
 
 from collections.abc import Callable, Sequence
 
+import torch
 from torch import Tensor
 from torch.autograd import forward_ad, graph
 from torch.compiler import is_compiling
@@ -65,6 +66,35 @@ def may_be_transformed() -> bool:
     return may_have_tangents() or _are_functorch_transforms_active()
 
 
-def version_of(x: Tensor) -> int | None:
-    """Counts the writes to a tensor. There is no count in compiled code or in inference mode."""
-    return None if is_compiling() or x.is_inference() else getattr(x, "_version", None)
+def has_values(x: Tensor) -> bool:
+    """Says whether Python can read a tensor's values now, and the call is not being recorded."""
+    return not (
+        is_compiling()
+        or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        or type(x) is not Tensor
+        or x.is_meta
+        or may_be_transformed()
+        or (x.is_cuda and torch.cuda.is_current_stream_capturing())
+    )
+
+
+def require(condition: Tensor, message: str) -> None:
+    """Checks a value that Python cannot read. The CPU raises RuntimeError, and a GPU traps."""
+    torch._assert_async(condition, message)
+
+
+def why_autograd_cannot_write(x: Tensor) -> str | None:
+    """Foretells the refusal of a recorded write. Compiled code gets torch's own, before anything has run."""
+    if is_compiling():
+        return None
+    base, views = x if x._base is None else x._base, torch._C._autograd
+    if base.is_leaf and base.requires_grad:
+        return "is a leaf that requires a gradient, or a view of one, so it cannot be written"
+    if x.is_inference():
+        return "was made in inference mode, so autograd cannot record a write to it"
+    if x is not base and views._get_creation_meta(x) != views.CreationMeta.DEFAULT:
+        return (
+            "is a view from split, chunk, unbind or no_grad, so autograd cannot record a write to it; "
+            "take it with a slice, while gradients are on"
+        )
+    return None

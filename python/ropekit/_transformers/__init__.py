@@ -1,17 +1,15 @@
 """The parts of `ropekit.transformers`.
 
 transformers has no hook for a rotation, but its models share a shape. A rotary module turns position ids into
-tables of cosines and sines, and each attention layer hands them to a function such as `apply_rotary_pos_emb`.
+tables of cosines and sines, and each attention layer rotates by the tables that it is handed. So only the
+rotary module is patched. It runs its stock code, and returns the same tables without their rounding errors.
 
-A patched rotary module returns exact tables, labelled with the Rope and the ids that made them. A patched
-layer that receives such a label rotates with ropekit's kernel. Any other use of the tables, such as slicing
-them or moving them to another device, drops the label, and the model's own code then works on exact values.
-
-    angles      a rotation, its tables, and their label
+    angles      a rotation, and its tables
     rotary      reads a rotation from a rotary module
-    functions   finds what an `apply_rotary*` function does, and stands in for it
     following   what a patched rotary module does on each call
-    classes     gives one instance of a module other methods
+    classes     gives one rotary module another `forward`
+    functions   finds the pairing of a model's layers, which a Rope that the user chose must share
+    configs     keeps a model's config true to such a Rope
     format1     runs the models that the first release pickled
 
 A capture takes the place of the attention function, where Q and K are final, and turns them back.
@@ -20,5 +18,6 @@ A capture takes the place of the attention function, where Q and K are final, an
     describing  finds a layer's Rope and window, and checks them against the model's own weights
     capturing   the two short probes, the pass over the text, and the losses
 
-A pickled patched model holds the names of `classes.blank` and of the dataclasses here, and their fields.
+A pickled patched model holds the name of `classes.blank`, which checks its format, and the names and fields
+of Follower, Reading, Rotation, Layout, Form and SaveRefusal.
 """

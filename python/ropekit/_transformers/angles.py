@@ -1,4 +1,4 @@
-"""A rotation, the tables of it that a model expects, and the label that leads from a table back to it."""
+"""A rotation, and the tables of it that a model expects."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,6 @@ from torch import Tensor
 
 import ropekit.torch  # noqa: F401  # Compiled code needs the ops to be registered before it is traced.
 from ropekit._arguments import backends
-from ropekit._model import PAIRINGS, Pairing
 from ropekit._rope import Rope
 from ropekit._torch import internals
 
@@ -31,57 +30,41 @@ class Rotation:
     attention_factor: float
     pair_axis: tuple[int, ...]
     axes: int
-    ropes: dict[Pairing, Rope]
+    rope: Rope
 
     @classmethod
     def of(cls, inv_freq: Sequence[float], attention_factor: float, pair_axis: Sequence[int]) -> Self:
-        ropes = {
-            pairing: Rope(
-                2 * len(inv_freq),
-                pairing=pairing,
-                inv_freq=inv_freq,
-                attention_factor=attention_factor,
-                pair_axis=pair_axis if any(pair_axis) else None,
-            )
-            for pairing in PAIRINGS
-        }
-        return cls(tuple(inv_freq), attention_factor, tuple(pair_axis), max(pair_axis) + 1, ropes)
+        rope = Rope(
+            2 * len(inv_freq),
+            pairing="split_half",
+            inv_freq=inv_freq,
+            attention_factor=attention_factor,
+            pair_axis=pair_axis if any(pair_axis) else None,
+        )
+        return cls(tuple(inv_freq), attention_factor, tuple(pair_axis), max(pair_axis) + 1, rope)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Every format of pickle holds these three fields, and the others follow from them."""
+        vars(self).update(vars(self.of(state["inv_freq"], state["attention_factor"], state["pair_axis"])))
 
     @property
     def rotary_dim(self) -> int:
         return 2 * len(self.inv_freq)
 
-
-@dataclass(frozen=True)
-class Angles:
-    """A rotation at one call's positions, which are `[axes, batch, seq]`."""
-
-    rotation: Rotation
-    ids: Tensor
-    threads: int | None = None
-
-    def rotate(
-        self, q: Tensor, k: Tensor | None, pairing: Pairing, inverse: bool = False
-    ) -> tuple[Tensor, Any]:
-        """Rotates tensors that are `[batch, seq, heads, rotary_dim]`."""
-        ids = self.ids if self.rotation.axes > 1 else self.ids[0]
-        return self.rotation.ropes[pairing].apply(q, k, ids, inverse=inverse, threads=self.threads)
-
-    @property
-    def suit_the_kernel(self) -> bool:
-        return not self.ids.is_floating_point() and kernel_runs_on(self.ids)
-
-    def cos_sin(self) -> tuple[Tensor, Tensor]:
-        """Each is `[batch, seq, pairs]`, and includes the attention factor."""
-        rotation = self.rotation
-        if not self.suit_the_kernel:
-            inv_freq = torch.tensor(rotation.inv_freq, dtype=torch.float64, device="cpu")
-            return cos_sin_in_float64(self.ids, rotation.pair_axis, inv_freq, rotation.attention_factor)
+    def cos_sin(self, ids: Tensor, threads: int | None = None) -> Tensor:
+        """Gives `[2, batch, seq, pairs]` for `[axes, batch, seq]` ids, times the attention factor."""
+        if ids.is_floating_point() or not kernel_runs_on(ids):
+            by_axis = [
+                [x if owner == axis else 0.0 for x, owner in zip(self.inv_freq, self.pair_axis, strict=True)]
+                for axis in range(self.axes)
+            ]
+            frequencies = torch.tensor(by_axis, dtype=torch.float64, device="cpu")
+            return cos_sin_in_float64(ids[: self.axes], frequencies, self.attention_factor)
         # The pair (1, 0) turns into (cos, sin).
-        ones = self.ids.new_ones((*self.ids.shape[1:], 1, len(rotation.inv_freq)), dtype=torch.float32)
-        turned, _ = self.rotate(torch.cat([ones, torch.zeros_like(ones)], -1), None, "split_half")
-        cos, sin = turned[:, :, 0].chunk(2, -1)
-        return cos, sin
+        ones = ids.new_ones((*ids.shape[1:], 1, len(self.inv_freq)), dtype=torch.float32)
+        positions = ids[: self.axes] if self.axes > 1 else ids[0]
+        turned, _ = self.rope.apply(torch.cat([ones, 0 * ones], -1), None, positions, threads=threads)
+        return torch.unflatten(turned[:, :, 0], -1, (2, -1)).movedim(-2, 0)
 
 
 def in_float64(x: Tensor) -> Tensor:
@@ -89,15 +72,16 @@ def in_float64(x: Tensor) -> Tensor:
     return (x.cpu() if x.device.type == "mps" else x).double()
 
 
-def cos_sin_in_float64(
-    ids: Tensor, pair_axis: Sequence[int], inv_freq: Tensor, attention_factor: float | Tensor
-) -> tuple[Tensor, Tensor]:
-    """Serves the calls that the kernel cannot, such as those with fractional positions."""
-    positions = in_float64(ids).movedim(0, -1)
-    if any(pair_axis):
-        positions = positions[..., list(pair_axis)]
-    angles = positions * inv_freq.to(positions.device)
-    return angles.cos() * attention_factor, angles.sin() * attention_factor
+def angles_at(ids: Tensor, frequencies: Tensor) -> Tensor:
+    """Gives float64 `[batch, seq, pairs]`, from `[axes, batch, seq]` ids and `[axes, pairs]` frequencies."""
+    positions = in_float64(ids)
+    return (positions[..., None] * frequencies.to(positions.device)[:, None, None]).sum(0)
+
+
+def cos_sin_in_float64(ids: Tensor, frequencies: Tensor, attention_factor: float | Tensor) -> Tensor:
+    """Serves the calls that the kernel cannot, such as those whose frequencies only the device knows."""
+    angles = angles_at(ids, frequencies)
+    return torch.stack([angles.cos(), angles.sin()]) * attention_factor
 
 
 @dataclass(frozen=True)
@@ -108,18 +92,17 @@ class Layout:
     # With pairs a and b, the columns are ab, abab or aabb.
     columns: Literal["once", "tiled", "doubled"]
 
-    def read(self, tables: Tables) -> tuple[Tensor, Tensor]:
-        """Gives the cosines and the sines, with one column for each pair."""
+    def read(self, tables: Tables) -> Tensor:
+        """Stacks the cosines and the sines, with one column for each pair."""
         cos, sin = (tables.real, tables.imag) if isinstance(tables, Tensor) else tables
-        if self.parts == "sin_cos":
-            cos, sin = sin, cos
+        cos_sin = torch.stack([sin, cos] if self.parts == "sin_cos" else [cos, sin])
         if self.columns == "once":
-            return cos, sin
-        kept = slice(cos.shape[-1] // 2) if self.columns == "tiled" else slice(None, None, 2)
-        return cos[..., kept], sin[..., kept]
+            return cos_sin
+        return cos_sin[..., : cos.shape[-1] // 2] if self.columns == "tiled" else cos_sin[..., ::2]
 
-    def write(self, cos: Tensor, sin: Tensor, like: Tensor) -> Tables:
+    def write(self, cos_sin: Tensor, like: Tensor) -> Tables:
         """Undoes `read`, with the shape, the dtype and the device of `like`."""
+        cos, sin = cos_sin.unbind()
         if self.columns == "tiled":
             cos, sin = torch.cat([cos, cos], -1), torch.cat([sin, sin], -1)
         elif self.columns == "doubled":
@@ -127,7 +110,7 @@ class Layout:
         cos, sin = cos.reshape(like.shape), sin.reshape(like.shape)
         if self.parts == "complex":
             return torch.complex(cos, sin).to(like)
-        cos, sin = cos.to(like).contiguous(), sin.to(like).contiguous()
+        cos, sin = (x.to(like, copy=True, memory_format=torch.contiguous_format) for x in (cos, sin))
         return (cos, sin) if self.parts == "cos_sin" else (sin, cos)
 
 

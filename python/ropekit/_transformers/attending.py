@@ -13,8 +13,6 @@ import transformers
 from torch import Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from ropekit._transformers.classes import stock_class
-
 _IMPLEMENTATION = "ropekit_capture"
 _QUERIES_AT_ONCE = 512  # A guess. A window's mask has this many rows.
 
@@ -80,7 +78,7 @@ class Call:
 
     def own_function(self) -> Callable[..., tuple[Tensor, Tensor]] | None:
         """Finds the function that gives this layer's weights when the model's attention is "eager"."""
-        for owner in stock_class(self.module).__mro__:
+        for owner in type(self.module).__mro__:
             names = getattr(inspect.unwrap(getattr(owner, "forward", len)), "__globals__", {})
             if function := names.get("eager_attention_forward"):
                 return function  # type: ignore[no-any-return]

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -54,7 +53,7 @@ class Layer:
 
 
 def unrotated(call: Call, rope: Rope, positions: Tensor, threads: int | None) -> tuple[Tensor, Tensor]:
-    """Turns Q and K back. A patched model's angles are exact, so only its rounding of the result is lost."""
+    """Turns Q and K back. A patched model's angles are exact, so only its dtype's rounding is lost."""
     device = call.q.device if kernel_runs_on(call.q) else torch.device("cpu")
     q, k = (
         x[0].transpose(0, 1).to(device, torch.float32, copy=True, memory_format=torch.contiguous_format)
@@ -125,9 +124,7 @@ def _from_configs(rotary_modules: Sequence[nn.Module], positions: Tensor) -> Ite
     for module in rotary_modules:
         for layer_type in vars(module)["_ropekit"].readings:
             with contextlib.suppress(KeyError, TypeError, ValueError):
-                with warnings.catch_warnings(action="ignore"):
-                    rope = Rope.from_config(vars(module)["config"], layer_type, int(positions[-1]) + 1)
-                yield rope
+                yield Rope.from_config(vars(module)["config"], layer_type, int(positions[-1]) + 1)
 
 
 def _same(a: Rope, b: Rope) -> bool:

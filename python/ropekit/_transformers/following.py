@@ -1,4 +1,4 @@
-"""What a patched rotary module does on each call: it follows the stock code, and returns exact tables."""
+"""What a patched rotary module does on each call: it runs the stock code, and corrects only its rounding."""
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator
@@ -11,8 +11,16 @@ from torch import Tensor, nn
 from ropekit._rope import Rope
 from ropekit._torch import internals
 from ropekit._transformers import rotary
-from ropekit._transformers.angles import Angles, Layout, Rotation, Tables, cos_sin_in_float64, each_table
-from ropekit._transformers.functions import Form, Forms, StandIn, label, with_version_counters
+from ropekit._transformers.angles import (
+    Layout,
+    Rotation,
+    Tables,
+    angles_at,
+    cos_sin_in_float64,
+    each_table,
+    in_float64,
+)
+from ropekit._transformers.functions import Form
 from ropekit._transformers.rotary import Source
 
 
@@ -22,14 +30,12 @@ class Reading:
 
     rows: int  # As in Source.
     layout: Layout
-    forms: Forms
     rotation: Rotation
-    varies_with_length: bool
-    holds_for_fractions: bool  # The stock code follows `rotation` between whole positions too.
     # The stock code's values that `rotation` was read from. When they change, it is read again.
     first_steps: list[Any]
     # If the user chose the rotation, the longest sequence that it was built for.
     chosen_up_to: int | None = None
+    chosen_theta: float | None = None  # The base that it was built from, which helps to describe it.
 
 
 @contextlib.contextmanager
@@ -42,8 +48,8 @@ def probing(name: str) -> Iterator[None]:
         raise ValueError(f"ropekit cannot take over {name}: {error}") from error
 
 
-def probe(source: Source, functions: Collection[StandIn]) -> Reading:
-    """Reads a rotation, and proves that ropekit reproduces both its tables and a function that applies them.
+def probe(source: Source) -> Reading:
+    """Reads a rotation, and proves that ropekit reproduces its tables.
 
     Raises:
         ValueError: It does not.
@@ -56,32 +62,13 @@ def probe(source: Source, functions: Collection[StandIn]) -> Reading:
     except IndexError as error:
         raise ValueError("it looks positions up in a stored table, and has no frequencies to read") from error
     last = 9
-    rotation = rotary.read_rotation(source, layout, last)
-    # A rotation of the same size whose every pair turns fast shows what a function does to each channel.
-    pairs = len(rotation.inv_freq)
-    fast = Rotation.of([1 - pair / (2 * pairs) for pair in range(pairs)], 1.25, [0] * pairs)
-    angles = Angles(fast, rotary.sample_ids(0, last))
-    like = each_table(source.twin().tables(rotary.sample_ids(source.rows, last)))[0]
-    forms: dict[tuple[str, int | None], Form] = {}
-    for function in functions:
-        forms |= function.find_forms(angles, layout, like)
-    if not forms:
-        names = " or ".join(sorted({function.name.rpartition(".")[2] for function in functions}))
-        raise ValueError(
-            f"{names} does not turn pairs of channels by its tables in a way that ropekit can reproduce"
-            if names
-            else "no layer hands its tables to a function such as apply_rotary_pos_emb"
-        )
     first_steps = source.twin().first_steps(layout, torch.tensor(last)).tolist()
-    varies = rotary.varies_with_length(source, layout)
-    fractions = rotary.holds_for_fractions(source, layout, rotation, last)
-    return Reading(source.rows, layout, forms, rotation, varies, fractions, first_steps)
+    return Reading(source.rows, layout, rotary.read_rotation(source, layout, last), first_steps)
 
 
-def choose(reading: Reading, rope: Rope) -> Reading:
+def choose(reading: Reading, rope: Rope, forms: Collection[Form]) -> Reading:
     """Puts the user's Rope in the place of the model's rotation, if it fits the model's weights."""
-    own = reading.rotation
-    pairings = sorted({form.pairing for form in reading.forms.values()})
+    own, pairings = reading.rotation, sorted({form.pairing for form in forms})
     if rope.rotary_dim != own.rotary_dim:
         raise ValueError(
             f"rope has rotary_dim {rope.rotary_dim}, but the model rotates {own.rotary_dim} channels"
@@ -90,14 +77,11 @@ def choose(reading: Reading, rope: Rope) -> Reading:
         raise ValueError(f"rope has pairing {rope.pairing!r}, but the model's is {pairings[0]!r}")
     if rope.axes > max(reading.rows, 1):
         raise ValueError(f"rope has {rope.axes} axes, but the model's positions have {max(reading.rows, 1)}")
-    inv_freq = rope.inv_freq
-    if all(form.inverse for form in reading.forms.values()):
-        inv_freq = abs(
-            inv_freq
-        )  # The model's function supplies the direction, which its config's Rope has too.
+    # A function that turns backwards supplies the direction, which its config's Rope has too.
+    inv_freq = abs(rope.inv_freq) if all(form.inverse for form in forms) else rope.inv_freq
     pair_axis = own.pair_axis if rope.pair_axis is None else rope.pair_axis.tolist()
     rotation = Rotation.of(inv_freq.tolist(), rope.attention_factor, pair_axis)
-    return replace(reading, rotation=rotation, varies_with_length=False, chosen_up_to=rope.valid_lengths[1])
+    return replace(reading, rotation=rotation, chosen_up_to=rope.valid_lengths[1], chosen_theta=rope.theta)
 
 
 @dataclass(eq=False)
@@ -121,80 +105,87 @@ class Follower:
             return theirs
         if ids is None:
             raise ValueError("a patched rotary module needs position_ids")
-        if like.requires_grad and reading.chosen_up_to is None:
+        ids = _by_axis(ids, reading.rows, like)
+        if reading.chosen_up_to is not None:
+            _check_length(ids, reading.chosen_up_to)
+            return reading.layout.write(reading.rotation.cos_sin(ids, self.threads), like)
+        if like.requires_grad:
             return theirs  # The frequencies are being trained.
 
         source = Source(module, stock, layer_type, reading.rows)
-        readable = _has_values(like)
-        if reading.chosen_up_to is not None:
-            if readable and reading.chosen_up_to < 2**31:
-                _check_length(int(ids.max()) + 1, reading.chosen_up_to)
-        elif readable:
-            reading = self._follow(source, ids.max().to(like.device))
-        if ids.is_floating_point() and reading.chosen_up_to is None and not reading.holds_for_fractions:
-            return theirs
+        first_steps = source.first_steps(reading.layout, ids.max())
+        if internals.has_values(first_steps):
+            cos_sin = self._follow(source, first_steps, ids).cos_sin(ids, self.threads)
+        else:
+            cos_sin = self._follow_on_the_device(source, first_steps, ids)
+        ours = reading.layout.write(cos_sin, like)
+        agree = _differ_by_rounding(source, reading.layout, first_steps, ids, ours, theirs)
+        chosen = [
+            torch.where(agree, *pair) for pair in zip(each_table(ours), each_table(theirs), strict=True)
+        ]
+        return chosen[0] if isinstance(theirs, Tensor) else tuple(chosen)
 
-        ids = _by_axis(ids, reading, like)
-        if reading.varies_with_length and not readable:
-            # Only the device knows the length, so no Rope can be chosen. The frequencies stay in the graph.
-            by_axis, factor = rotary.measure(source.first_steps(reading.layout, ids.max()))
-            cos, sin = cos_sin_in_float64(ids, reading.rotation.pair_axis, by_axis.amax(0), factor)
-            return reading.layout.write(cos, sin, like)
-        angles = Angles(reading.rotation, ids, self.threads)
-        ours = reading.layout.write(*angles.cos_sin(), like)
-        if angles.suit_the_kernel and like.ndim == 3:
-            ours = with_version_counters(ours)
-            label(ours, reading.layout, angles, reading.forms)
-        return ours
-
-    def _follow(self, source: Source, last: Tensor) -> Reading:
+    def _follow(self, source: Source, first_steps: Tensor, ids: Tensor) -> Rotation:
         """Reads the rotation again if the stock code's has changed, by an edit or with the length."""
-        reading = self.readings[source.layer_type]
-        first_steps = source.first_steps(reading.layout, last).tolist()
-        if first_steps != reading.first_steps:
+        reading, values = self.readings[source.layer_type], first_steps.tolist()
+        if values != reading.first_steps:
             with probing(type(source.module).__name__):
-                end = max(int(last), 1)
-                rotation = rotary.read_rotation(source, reading.layout, end)
-                fractions = rotary.holds_for_fractions(source, reading.layout, rotation, end)
-            reading = replace(
-                reading, rotation=rotation, holds_for_fractions=fractions, first_steps=first_steps
+                rotation = rotary.read_rotation(source, reading.layout, max(int(ids.max()), 1))
+            reading = self.readings[source.layer_type] = replace(
+                reading, rotation=rotation, first_steps=values
             )
-            self.readings[source.layer_type] = reading
-        return reading
+        return reading.rotation
 
-    def catch_up(self, module: nn.Module, stock: Callable[..., Tables]) -> None:
-        """Follows any edit since the last call, before a compiler takes the rotations as fixed."""
-        device = next(module.buffers(), torch.empty(0)).device
-        for layer_type, reading in self.readings.items():
-            if reading.chosen_up_to is None and not reading.varies_with_length and device.type != "meta":
-                source = Source(module, stock, layer_type, reading.rows)
-                self._follow(source, torch.ones((), dtype=torch.int64, device=device))
-
-
-def _has_values(x: Tensor) -> bool:
-    """Says whether Python can read a tensor's values now, and the call is not being recorded."""
-    return not (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-        or type(x) is not Tensor
-        or internals.may_be_transformed()
-        or (x.is_cuda and torch.cuda.is_current_stream_capturing())
-    )
+    def _follow_on_the_device(self, source: Source, first_steps: Tensor, ids: Tensor) -> Tensor:
+        """Recorded code can build no Rope. It uses the known one while that holds, or else live values."""
+        reading = self.readings[source.layer_type]
+        steps = rotary.step_ids(source.rows, ids.new_ones((), dtype=torch.int64))
+        known, known_factor = rotary.measure(reading.rotation.cos_sin(steps)[:, 0, :-1])
+        live, factor = rotary.measure(first_steps)
+        stored_in = rotary.coarsest_format([x.dtype for x in source.module.buffers()])
+        holds = ((live - known).abs() <= rotary.rounding_error(known, stored_in)).all()
+        holds = holds & ((factor - known_factor).abs() <= rotary.MEASURING_ERROR * known_factor)
+        exact = in_float64(reading.rotation.cos_sin(ids, self.threads))
+        return torch.where(holds, exact, cos_sin_in_float64(ids, live, factor))
 
 
-def _check_length(seq_len: int, longest: int) -> None:
-    if seq_len > longest:
+def _differ_by_rounding(
+    source: Source, layout: Layout, first_steps: Tensor, ids: Tensor, ours: Tables, theirs: Tables
+) -> Tensor:
+    """Says whether our tables are the stock ones but for rounding, at the positions of this very call.
+
+    They are not after an edit that the first steps do not show, such as a cap on the positions, or at a
+    fractional position if a frequency has whole turns.
+    """
+    like = each_table(theirs)[0]
+    dtypes = [like.dtype, *[x.dtype for x in source.module.buffers()]]
+    if torch.is_autocast_enabled(like.device.type):
+        dtypes.append(torch.get_autocast_dtype(like.device.type))
+    coarsest = rotary.coarsest_format(dtypes)
+    frequencies, factor = rotary.measure(first_steps)
+    # The stock code may round the frequency, the position and their product, and then the table.
+    drift = 3 * angles_at(ids.abs(), rotary.rounding_error(frequencies, coarsest))
+    allowed = factor * (drift + 2 * coarsest.eps + 2 * rotary.MEASURING_ERROR)
+    difference = in_float64((layout.read(ours) - layout.read(theirs)).abs()).reshape(2, *allowed.shape)
+    return ~(difference > allowed).any().to(like.device)
+
+
+def _check_length(ids: Tensor, longest: int) -> None:
+    if longest >= 2**31:
+        return
+    problem = f"rope's scheme depends on the length, and it was built for at most {longest} positions"
+    if not internals.has_values(ids):
+        internals.require(ids.max() < longest, f"{problem}; build it with a larger seq_len")
+    elif (seq_len := int(ids.max()) + 1) > longest:
         raise ValueError(
-            f"the sequence has reached {seq_len} positions, but rope's scheme depends on the length, and it "
-            f"was built for at most {longest}; build it with seq_len={seq_len} or more"
+            f"{problem}, but the sequence has {seq_len}; build it with seq_len={seq_len} or more"
         )
 
 
-def _by_axis(ids: Tensor, reading: Reading, like: Tensor) -> Tensor:
-    """Gives `[axes, batch, seq]` ids. They are a copy, as the caller may change its own before `backward`."""
-    axes, tokens = reading.rotation.axes, like.shape[:-1]
-    if reading.rows and ids.ndim == like.ndim:
+def _by_axis(ids: Tensor, rows: int, like: Tensor) -> Tensor:
+    """Gives `[max(rows, 1), batch, seq]` ids, for tables that are shaped as `like` is."""
+    axes, tokens = max(rows, 1), like.shape[:-1]
+    if rows and ids.ndim == like.ndim:
         ids = ids[:axes]
     dtype = ids.dtype if ids.is_floating_point() else torch.int64
-    ids = ids.expand(axes, *tokens).reshape(axes, -1, tokens[-1]).to(like.device, dtype)
-    return ids.clone(memory_format=torch.contiguous_format)
+    return ids.expand(axes, *tokens).reshape(axes, -1, tokens[-1]).to(like.device, dtype).contiguous()

@@ -4,18 +4,22 @@ Such a pickle holds the names `_RotaryEmbedding` and `_Forward`, the attributes 
 constructor's arguments of the second.
 """
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
 
 from ropekit._rope import Rope
-from ropekit._transformers.classes import with_globals
+from ropekit._transformers.angles import Layout, Rotation, Tables
+
+
+def _rotation_of(rope: Rope) -> Rotation:
+    inv_freq = rope.inv_freq.tolist()
+    pair_axis = [0] * len(inv_freq) if rope.pair_axis is None else rope.pair_axis.tolist()
+    return Rotation.of(inv_freq, rope.attention_factor, pair_axis)
 
 
 class _RotaryEmbedding(nn.Module):
-    """Takes the place of a decoder's `rotary_emb`, and gives `(rope, position_ids)` for `(cos, sin)`."""
+    """Takes the place of a decoder's `rotary_emb`, and gives the tables of the Ropes that it holds."""
 
     __module__ = "ropekit.transformers"  # Pickles hold this name.
 
@@ -24,58 +28,35 @@ class _RotaryEmbedding(nn.Module):
     ropes: dict[str | None, Rope]
     any_length: dict[str | None, bool]
 
-    def _rope(self, layer_type: str | None, seq_len: int | None) -> Rope:
-        rope = Rope.from_config(self.settings, layer_type, seq_len)
-        # MLA cuts the rotary slice off the end of a head before it rotates.
-        return rope.rotary_only() if rope.rotary_offset else rope
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self.rotations = {kind: _rotation_of(rope) for kind, rope in self.ropes.items()}
 
-    def forward(self, x: Tensor, position_ids: Tensor, layer_type: str | None = None) -> tuple[Rope, Tensor]:
+    def forward(self, x: Tensor, position_ids: Tensor, layer_type: str | None = None) -> Tables:
         kind = layer_type if layer_type in self.ropes else None
-        rope = self.ropes[kind]
         if not self.any_length[kind]:
             seq_len = max(int(position_ids.max()) + 1, 1)
-            lo, hi = rope.valid_lengths
+            lo, hi = self.ropes[kind].valid_lengths
             if not lo <= seq_len <= hi:
-                rope = self.ropes[kind] = self._rope(kind, seq_len)
-        return rope, position_ids
-
-
-def _rotate(q: Tensor, k: Tensor, rope: Rope, ids: Tensor, threads: int | None) -> tuple[Tensor, Tensor]:
-    """Q and K are `[batch, heads, seq, head_dim]`."""
-    q, k = rope.apply(q.transpose(1, 2), k.transpose(1, 2), ids.to(q.device), threads=threads)
-    return q.transpose(1, 2), k.transpose(1, 2)
-
-
-def _rotate_and_deinterleave(
-    q: Tensor, k: Tensor, rope: Rope, ids: Tensor, threads: int | None
-) -> tuple[Tensor, Tensor]:
-    """Stock DeepSeek caches its keys in split-half order, so a cache stays valid across a patch."""
-    q, k = _rotate(q, k, rope, ids, threads)
-    return rope.permute(q, "split_half"), rope.permute(k, "split_half")
-
-
-@functools.cache
-def _with_our_rotation(forward: Callable[..., Any], threads: int | None) -> Callable[..., Any]:
-    functions = {
-        "apply_rotary_pos_emb": functools.partial(_rotate, threads=threads),
-        "apply_rotary_pos_emb_interleave": functools.partial(_rotate_and_deinterleave, threads=threads),
-    }
-    if (clone := with_globals(forward, functions)) is None:
-        raise TypeError(f"{forward.__qualname__} is wrapped in a way that ropekit cannot see through")
-    return clone
+                self.ropes[kind] = Rope.from_config(self.settings, kind, seq_len)
+                self.rotations[kind] = _rotation_of(self.ropes[kind])
+        rotation = self.rotations[kind]
+        ids = position_ids.to(x.device).expand(rotation.axes, *position_ids.shape[-2:])
+        # Every family that the first release served takes its tables in this layout.
+        like = x.new_empty(*ids.shape[1:], rotation.rotary_dim)
+        return Layout("cos_sin", "tiled").write(rotation.cos_sin(ids), like)
 
 
 class _Forward:
-    """Acts as a layer's bound `forward`. A real bound method would be unpickled as the stock one."""
+    """Stands where a layer's `forward` was replaced. The stock one now serves, on the exact tables."""
 
     __module__ = "ropekit.transformers"  # Pickles hold this name.
 
     def __init__(self, layer: nn.Module, threads: int | None) -> None:
         self.layer, self.threads = layer, threads
-        self.function = _with_our_rotation(type(layer).forward, threads)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(self.layer, *args, **kwargs)
+        return type(self.layer).forward(self.layer, *args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Forward, (self.layer, self.threads)

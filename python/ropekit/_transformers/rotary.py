@@ -4,8 +4,7 @@ import contextlib
 import inspect
 import math
 import re
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from ropekit._rope import Rope
-from ropekit._transformers.angles import Angles, Layout, Rotation, Tables, each_table, in_float64
+from ropekit._transformers.angles import Layout, Rotation, Tables, angles_at, each_table, in_float64
 
 # The relative error of a frequency that is measured from a float32 cosine and sine.
-_MEASURING_ERROR = 5e-7
+MEASURING_ERROR = 5e-7
 # The relative error of one that transformers works out in float32. Its exponent is rounded, and theta's
 # logarithm multiplies that error.
 _FLOAT32_FORMULA_ERROR = 4e-6
@@ -67,10 +66,7 @@ class Source:
 
         They are those of a sequence whose largest position is `last`, which some schemes depend on.
         """
-        axes = max(self.rows, 1)
-        steps = torch.eye(axes, dtype=last.dtype, device=last.device)
-        ids = torch.cat([last.new_zeros((axes, 1)), steps, last.expand(axes, 1)], 1)
-        return torch.stack(layout.read(self.tables(ids[:, None])))[:, 0, :-1]
+        return layout.read(self.tables(step_ids(self.rows, last)))[:, 0, :-1]
 
     def twin(self) -> "Source":
         """Gives a copy on the CPU. A call may change a module's state, as it does with dynamic NTK."""
@@ -105,6 +101,13 @@ def _buffers_loaded(module: nn.Module) -> contextlib.AbstractContextManager[obje
 
         return align_module_device(module)  # type: ignore[no-any-return]
     return contextlib.nullcontext()
+
+
+def step_ids(rows: int, last: Tensor) -> Tensor:
+    """Gives `[axes, 1, 2 + axes]` ids: position 0, one step along each axis, and `last`."""
+    axes = max(rows, 1)
+    steps = torch.eye(axes, dtype=last.dtype, device=last.device)
+    return torch.cat([last.new_zeros((axes, 1)), steps, last.expand(axes, 1)], 1)[:, None]
 
 
 def sample_ids(rows: int, last: int) -> Tensor:
@@ -144,7 +147,7 @@ def find_layout(source: Source) -> Layout:
     if first.shape[-1] % 2:
         return layout
     for trial in (replace(layout, columns="tiled"), replace(layout, columns="doubled")):
-        rebuilt = each_table(trial.write(*trial.read(tables), first))
+        rebuilt = each_table(trial.write(trial.read(tables), first))
         if all(map(_same_but_for_rounding, rebuilt, each_table(tables))):
             return trial
     return layout
@@ -152,26 +155,7 @@ def find_layout(source: Source) -> Layout:
 
 def _same_but_for_rounding(a: Tensor, b: Tensor) -> bool:
     """A vectorised cosine may round a column differently from its copy in the row's scalar tail."""
-    return torch.allclose(a, b, rtol=_MEASURING_ERROR, atol=0)
-
-
-def varies_with_length(source: Source, layout: Layout) -> bool:
-    short, long = (
-        source.twin().first_steps(layout, torch.tensor(last)) for last in (1, far_position(source))
-    )
-    return not torch.equal(short, long)
-
-
-def holds_for_fractions(source: Source, layout: Layout, rotation: Rotation, last: int) -> bool:
-    """Whole positions show a frequency only up to whole turns, which a fractional position would reveal."""
-    ids = torch.tensor([0.382, last], dtype=torch.float32).expand(max(source.rows, 1), 1, 2)
-    try:
-        theirs = torch.stack(layout.read(source.twin().tables(ids))).double()
-    except Exception:  # The model's code may refuse a dtype in any way.
-        return False
-    ours = torch.stack(Angles(rotation, ids[: rotation.axes]).cos_sin())
-    # The margin covers frequencies that were rounded to bfloat16.
-    return torch.allclose(ours[:, 0, 0], theirs[:, 0, 0], rtol=0, atol=0.01 * rotation.attention_factor)
+    return torch.allclose(a, b, rtol=MEASURING_ERROR, atol=0)
 
 
 def far_position(source: Source) -> int:
@@ -183,7 +167,21 @@ def far_position(source: Source) -> int:
 def measure(first_steps: Tensor) -> tuple[Tensor, Tensor]:
     """Gives each pair's frequency along each axis, `[axes, pairs]`, and the attention factor."""
     cos, sin = in_float64(first_steps)
-    return torch.atan2(sin[1:], cos[1:]) % math.tau, cos[0, 0]
+    return torch.atan2(sin[1:], cos[1:]), cos[0, 0]
+
+
+def coarsest_format(dtypes: Iterable[torch.dtype]) -> torch.finfo:
+    """`model.to(torch.bfloat16)` rounds the frequencies too. They are never better than float32."""
+    coarsest = torch.finfo(torch.float32)
+    for dtype in dtypes:
+        if dtype.is_floating_point and torch.finfo(dtype).eps > coarsest.eps:
+            coarsest = torch.finfo(dtype)
+    return coarsest
+
+
+def rounding_error(frequencies: Tensor, stored_in: torch.finfo) -> Tensor:
+    """Bounds how far the stock code's frequencies may be from these, if they differ only by rounding."""
+    return (_FLOAT32_FORMULA_ERROR + stored_in.eps / 2) * frequencies.abs() + stored_in.tiny * stored_in.eps
 
 
 def read_rotation(source: Source, layout: Layout, last: int) -> Rotation:
@@ -194,38 +192,37 @@ def read_rotation(source: Source, layout: Layout, last: int) -> Rotation:
     """
     source = source.twin()
     by_axis, factor = measure(source.first_steps(layout, torch.tensor(last)))
-    inv_freq, pair_axis = by_axis.max(0)
+    inv_freq, pair_axis = by_axis.sum(0), by_axis.abs().argmax(0)
     stored = [buffer for buffer in source.module.buffers() if buffer.is_floating_point() and buffer.numel()]
     if stored:
         values = torch.cat([buffer.flatten().double() for buffer in stored])
         nearest = values[(inv_freq[:, None] - values).abs().argmin(1)]
-        inv_freq = torch.where((nearest - inv_freq).abs() <= _MEASURING_ERROR * inv_freq, nearest, inv_freq)
+        inv_freq = torch.where(torch.isclose(nearest, inv_freq, MEASURING_ERROR, 0), nearest, inv_freq)
     live = Rotation.of(inv_freq.tolist(), factor.item(), pair_axis.tolist())
-    _check_tables(source, layout, live, last)
+    _check_tables(source, layout, live, by_axis, last)
 
-    # `model.to(torch.bfloat16)` rounds the frequencies too.
-    coarsest = max((torch.finfo(x.dtype) for x in [*stored, factor]), key=lambda format: format.eps)
+    stored_in = coarsest_format(x.dtype for x in stored)
     for rope in _ropes_of_config(source, last):
         exact = torch.from_numpy(rope.inv_freq).abs()
-        if exact.shape == inv_freq.shape and torch.allclose(
-            inv_freq, exact, _FLOAT32_FORMULA_ERROR + coarsest.eps / 2, coarsest.tiny * coarsest.eps
+        if (
+            exact.shape == inv_freq.shape
+            and ((inv_freq - exact).abs() <= rounding_error(exact, stored_in)).all()
         ):
-            same_factor = math.isclose(rope.attention_factor, live.attention_factor, rel_tol=_MEASURING_ERROR)
+            same_factor = math.isclose(rope.attention_factor, live.attention_factor, rel_tol=MEASURING_ERROR)
             return Rotation.of(
                 exact.tolist(), (rope if same_factor else live).attention_factor, live.pair_axis
             )
     return live
 
 
-def _check_tables(source: Source, layout: Layout, rotation: Rotation, last: int) -> None:
+def _check_tables(source: Source, layout: Layout, rotation: Rotation, by_axis: Tensor, last: int) -> None:
     ids = sample_ids(source.rows, last)
-    theirs = torch.stack(layout.read(source.tables(ids))).double()
-    ours = torch.stack(Angles(rotation, ids[: rotation.axes]).cos_sin()).double()
-    # The model rounds each angle to float32, so its error grows with the angle.
-    angles = ids[list(rotation.pair_axis)].movedim(0, -1) * torch.tensor(
-        rotation.inv_freq, dtype=torch.float64
-    )
-    allowed = 2 * _MEASURING_ERROR * rotation.attention_factor * (2 + angles)
+    theirs, ours = layout.read(source.tables(ids)).double(), rotation.cos_sin(ids).double()
+    # The model rounds each angle to float32, so its error grows with the angle. A frequency that is beyond
+    # half a turn was measured less its whole turns, so the stored values bound it.
+    fastest = max((float(x.abs().max()) for x in source.module.buffers() if x.numel()), default=0.0)
+    angles = angles_at(ids, by_axis.abs() + (fastest if fastest > math.pi else 0))
+    allowed = 2 * MEASURING_ERROR * rotation.attention_factor * (2 + angles)
     wrong = ~((ours - theirs).abs() <= allowed).all(0).all(-1)
     if wrong.any():
         raise ValueError(
@@ -241,9 +238,8 @@ def _ropes_of_config(source: Source, last: int) -> Iterator[Rope]:
     longest = int(getattr(module, f"{prefix}max_seq_len_cached", None) or 0)
     for seq_len in (max(last + 1, 1), longest):
         try:
-            with warnings.catch_warnings(action="ignore"):
-                # A pairing admits a family that ropekit does not know, and does not change the frequencies.
-                rope = Rope.from_config(module.config, source.layer_type, seq_len, pairing="split_half")
+            # A pairing admits a family that ropekit does not know, and does not change the frequencies.
+            rope = Rope.from_config(module.config, source.layer_type, seq_len, pairing="split_half")
         except (AttributeError, TypeError, ValueError):
             continue
         yield rope

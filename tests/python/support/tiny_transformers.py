@@ -109,11 +109,7 @@ def is_exact(model):
     return (logits_from(model, 2**24) - logits_from(model, 0)).abs().max() < CLOSE["atol"]
 
 
-def rotations_of_q(run):
-    """Counts the calls of ropekit's op on two heads, which is how many Q has. A table is made from one."""
-    with torch.profiler.profile(
-        activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True
-    ) as profile:
+def kernel_calls(run):
+    with torch.autograd.profiler.profile() as profile:
         run()
-    calls = [event.input_shapes for event in profile.events() if event.name.startswith("ropekit::rotate")]
-    return sum(any(len(shape) == 4 and shape[2] == 2 for shape in shapes) for shapes in calls)
+    return sum(event.name.startswith("ropekit::rotate") for event in profile.function_events)

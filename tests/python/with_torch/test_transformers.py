@@ -1,6 +1,7 @@
 """`patch` finds the live model's rotation, or refuses. test_transformers_uses.py has what one then does."""
 
 import copy
+import functools
 from unittest import mock
 
 import pytest
@@ -14,10 +15,10 @@ from tiny_transformers import (
     MODELS,
     YARN,
     is_exact,
+    kernel_calls,
     logits,
     logits_from,
     prompts,
-    rotations_of_q,
     tiny,
 )
 
@@ -52,9 +53,15 @@ def test_a_patched_model_generates_what_the_stock_one_does(name, device):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_ropekits_kernel_rotates_each_layer(name):
-    model = patch(tiny(name))
-    assert rotations_of_q(lambda: logits(model, prompts())) == 2
+def test_ropekits_kernel_makes_the_tables_and_only_the_rotary_module_changes(name):
+    model = tiny(name)
+    kinds = {module: type(module) for module in model.modules()}
+    patch(model)
+    logits(model, prompts())
+    assert kernel_calls(lambda: logits(model, prompts())) == (2 if name == "gemma3_text" else 1)
+    changed = [kind.__name__ for module, kind in kinds.items() if type(module) is not kind]
+    assert len(changed) == 1
+    assert changed[0].endswith("RotaryEmbedding")
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen3"])
@@ -120,7 +127,7 @@ def test_tables_that_are_edited_in_inference_mode_take_effect():
     stock = tiny("qwen2")
     model = patch(copy.deepcopy(stock))
     with torch.inference_mode():
-        assert rotations_of_q(lambda: logits(model, prompts())) == 2
+        assert is_exact(model)
         for each in (stock, model):
             each.model.rotary_emb.register_forward_hook(halve)
         assert_same_logits(model, stock)
@@ -133,6 +140,37 @@ def test_a_forward_that_is_replaced_on_the_rotary_class_takes_effect():
     with mock.patch.object(kind, "forward", lambda self, x, position_ids: forward(self, x, position_ids / 4)):
         assert_same_logits(earlier, stock)
         assert_same_logits(patch(copy.deepcopy(stock)), stock)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_an_edit_that_only_later_positions_show_takes_effect(compiled):
+    stock = tiny("qwen2", num_hidden_layers=1)
+    model, kind = patch(copy.deepcopy(stock)), type(stock.model.rotary_emb)
+    model, forward = torch.compile(model, backend="eager") if compiled else model, kind.forward
+    with mock.patch.object(
+        kind, "forward", lambda self, x, position_ids: forward(self, x, position_ids.clamp(max=5))
+    ):
+        assert_same_logits(model, stock)
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("rotate_half", lambda stock: lambda x: -stock(x)),
+        ("apply_rotary_pos_emb", lambda stock: lambda q, k, cos, sin: stock(q, 2 * k, cos, sin)),
+        (
+            "eager_attention_forward",
+            lambda stock: lambda layer, q, *rest, **more: stock(layer, 3 * q, *rest, **more),
+        ),
+    ],
+)
+def test_a_function_that_is_replaced_in_the_models_file_takes_effect(name, change, monkeypatch):
+    stock = tiny("llama", attn_implementation="eager")
+    earlier, before = patch(copy.deepcopy(stock)), logits_from(stock, 0)
+    monkeypatch.setattr(LLAMA, name, change(getattr(LLAMA, name)))
+    assert not torch.allclose(logits_from(stock, 0), before, **CLOSE)
+    for model in (earlier, patch(copy.deepcopy(stock))):
+        torch.testing.assert_close(logits_from(model, 2**24), logits_from(stock, 0), **CLOSE)
 
 
 def test_a_rotary_module_can_be_rebuilt_from_a_patched_ones_class():
@@ -170,15 +208,32 @@ def test_the_live_module_decides_the_rotation(edit, when):
     assert is_exact(model)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [lambda cos, sin: (cos, -sin), lambda cos, sin: (sin, cos), lambda cos, sin: (cos.mul_(0.5), sin)],
-    ids=["negated", "swapped", "written"],
-)
-def test_tables_that_a_hook_changes_are_used_as_changed(change):
-    stock = tiny("qwen2")
-    stock.model.rotary_emb.register_forward_hook(lambda module, args, tables: change(*tables))
-    assert_same_logits(patch(copy.deepcopy(stock)), stock)
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_after_compiling_takes_effect(edit):
+    stock = tiny("qwen2", num_hidden_layers=1)
+    model = patch(copy.deepcopy(stock))
+    compiled = torch.compile(model, fullgraph=True, backend="eager")
+    logits_from(compiled, 0)
+    for each in (stock, model):
+        EDITS[edit](each.model.rotary_emb)
+    torch.testing.assert_close(logits_from(compiled, 2**24), logits_from(stock, 0), **CLOSE)
+
+
+CHANGES = {
+    "negated": lambda cos, sin: (cos, -sin),
+    "swapped": lambda cos, sin: (sin, cos),
+    "written": lambda cos, sin: (cos.mul_(0.5), sin),
+    "written unseen": lambda cos, sin: (cos, sin.data.neg_() + 0 * cos.data.mul_(0.5)),
+    "one channel": lambda cos, sin: (cos.index_fill_(-1, torch.tensor([9]), 0), sin),
+}
+
+
+@pytest.mark.parametrize(("change", "compiled"), [*((name, False) for name in CHANGES), ("written", True)])
+def test_tables_that_a_hook_changes_are_used_as_changed(change, compiled):
+    stock = tiny("qwen2", num_hidden_layers=1)
+    stock.model.rotary_emb.register_forward_hook(lambda module, args, tables: CHANGES[change](*tables))
+    model = patch(copy.deepcopy(stock))
+    assert_same_logits(torch.compile(model, backend="eager") if compiled else model, stock)
 
 
 def test_a_subclass_of_a_layer_is_served_through_super():
@@ -191,7 +246,7 @@ def test_a_subclass_of_a_layer_is_served_through_super():
     stock.model.layers[1].self_attn.__class__ = Halved
     model = patch(copy.deepcopy(stock))
     assert_same_logits(model, stock)
-    assert rotations_of_q(lambda: logits(model, prompts())) == 2
+    assert is_exact(model)
 
 
 def test_a_patch_touches_one_instance_and_comes_off_whole():
@@ -234,12 +289,12 @@ def test_a_model_with_no_rotation_is_refused():
     assert_refused(transformers.GPT2Model(config), "GPT2Model has no rotary module", TypeError)
 
 
-def test_a_function_that_is_no_rotation_is_refused():
+def test_a_rope_is_refused_for_a_function_that_is_no_rotation():
     def shear(q, k, cos, sin):
         return q * cos[:, None] + q.flip(-1) * sin[:, None], k
 
     with mock.patch.object(LLAMA, "apply_rotary_pos_emb", shear):
-        assert_refused(tiny("llama"), "apply_rotary_pos_emb does not turn pairs")
+        assert_refused(tiny("llama"), "nothing shows that rope fits", rope=Rope(16, pairing="split_half"))
 
 
 def test_angles_that_stop_growing_far_out_are_refused():
@@ -291,8 +346,16 @@ def test_a_model_without_values_or_a_config_is_refused():
 
 def test_a_forward_that_another_library_replaced_is_refused():
     model = tiny("llama")
-    model.model.layers[1].self_attn.forward = lambda hidden_states, **kwargs: (hidden_states, None)
-    assert_refused(model, "replaced the forward of model.layers.1.self_attn")
+    model.model.rotary_emb.forward = lambda x, position_ids: (x, x)
+    assert_refused(model, r"model.rotary_emb .*replaced its forward")
+
+
+def test_a_layer_whose_forward_another_library_replaced_is_served():
+    stock = tiny("llama")
+    model = copy.deepcopy(stock)
+    layer = model.model.layers[1].self_attn
+    layer.forward = functools.partial(type(layer).forward, layer)
+    torch.testing.assert_close(logits_from(patch(model), 2**24), logits_from(stock, 0), **CLOSE)
 
 
 def with_parameters(model, name, parameters):
@@ -353,6 +416,11 @@ def test_a_given_rope_is_not_used_past_the_length_that_it_was_built_for():
     assert_same_logits(model, stock, 20)
     with pytest.raises(ValueError, match="seq_len=21"):
         logits(model, prompts(21))
+    compiled = torch.compile(model.model.rotary_emb, backend="aot_eager")
+    x, ids = torch.zeros(1, 2, 1), torch.tensor([[0, 19]])
+    torch.testing.assert_close(compiled(x, ids), model.model.rotary_emb(x, ids))
+    with pytest.raises(RuntimeError, match="larger seq_len"):
+        compiled(x, ids + 1)
 
 
 def test_from_config_takes_a_transformers_config():

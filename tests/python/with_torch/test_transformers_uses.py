@@ -11,7 +11,7 @@ import transformers
 
 from ropekit import Rope
 from ropekit.transformers import patch, unpatch
-from tiny_transformers import CLOSE, is_exact, logits, logits_from, prompts, rotations_of_q, tiny
+from tiny_transformers import CLOSE, is_exact, kernel_calls, logits, logits_from, prompts, tiny
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def gradients(model, ids):
 
 
 def uses_the_kernel(model):
-    return rotations_of_q(lambda: logits(model, prompts())) == model.config.num_hidden_layers
+    return kernel_calls(lambda: logits(model, prompts())) > 0
 
 
 def test_it_generates_with_a_static_cache():
@@ -129,6 +129,12 @@ def test_its_pickle_runs_in_another_process(tmp_path):
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
 
 
+def test_a_pickle_of_a_later_format_is_refused():
+    make, (*arguments, version), _ = patch(tiny("llama")).model.rotary_emb.__reduce_ex__(2)
+    with pytest.raises(ValueError, match="upgrade ropekit"):
+        make(*arguments, version + 1)
+
+
 def test_its_replica_uses_the_replicas_weights():
     """This is what `torch.nn.DataParallel` does for each GPU."""
 
@@ -223,7 +229,7 @@ def test_it_compiles_whole_with_the_kernel_in_the_graph(name):
         inputs = prompts(length)
         assert torch.equal(logits(compiled, inputs), logits(model, inputs))
     tables = 2 if name == "gemma3_text" else 1
-    assert counts == [tables + 2]
+    assert counts == [2 * tables]  # One call makes a table, and another shows that its Rope still holds.
 
 
 def test_it_trains_compiled_with_checkpoints():
@@ -250,6 +256,16 @@ def test_compiled_code_follows_the_length(name):
     compiled = torch.compile(patch(copy.deepcopy(stock)), backend="eager")
     for start in (0, 30, 0):
         torch.testing.assert_close(logits_from(compiled, start), logits_from(stock, start), **CLOSE)
+
+
+def test_inductor_keeps_the_exact_tables_and_follows_an_edit():
+    stock = tiny("qwen3").model.rotary_emb
+    module = patch(copy.deepcopy(stock))
+    compiled, x, ids = torch.compile(module, fullgraph=True), torch.zeros(1, 2, 1), torch.tensor([[3, 2**30]])
+    assert all(map(torch.equal, compiled(x, ids), module(x, ids)))
+    for each in (stock, module):
+        each.inv_freq.mul_(0.25)
+    torch.testing.assert_close(compiled(x, ids % 11), stock(x, ids % 11))
 
 
 def test_it_exports():

@@ -1,0 +1,227 @@
+"""Keeps a model's config true to a Rope that the user chose, so that a saved model reloads as it ran.
+
+The model gets a copy of its config, since other models may have been built from the same object. It keeps
+another, with its own rotation, as `_ropekit_config`. That is the one that the stock rotary code then reads.
+"""
+
+import copy
+import gc
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import nn
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from ropekit._rope import Rope
+from ropekit._transformers import following, rotary
+from ropekit._transformers.following import Reading
+
+Parameters = dict[str, Any]  # A config's `rope_parameters`, for one layer type.
+
+# The keys that belong to one scheme or another. Any other, such as `mrope_section`, outlives the scheme.
+_SCHEME_KEYS = {
+    *("type", "rope_type", "factor", "attention_factor", "original_max_position_embeddings", "alpha"),
+    *(
+        "beta_fast",
+        "beta_slow",
+        "truncate",
+        "mscale",
+        "mscale_all_dim",
+        "low_freq_factor",
+        "high_freq_factor",
+    ),
+    *("short_factor", "long_factor", "short_mscale", "long_mscale"),
+}
+# No loader knows this scheme, so a config that is written by some other route cannot be read wrongly.
+_UNDESCRIBED = "undescribed_ropekit_rope"
+
+
+@dataclass(frozen=True)
+class SaveRefusal:
+    """Takes the place of one model's `save_pretrained`."""
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise ValueError(
+            "this model was patched with a rope that no config of its type can describe, so it would reload "
+            "with another rotation; keep the Rope, unpatch(model) and save, and patch again after loading"
+        )
+
+
+def describe(modules: Iterable[nn.Module]) -> None:
+    """Writes each rotation that the user chose for these modules into the config of their model."""
+    for owner, (chosen, around) in _take_configs(modules).items():
+        own = vars(owner)["_ropekit_config"] = copy.deepcopy(owner.config)
+        for module in chosen:
+            if vars(module).get("config") is owner.config:
+                vars(module)["config"] = own
+        # A later module may need other parameters than an earlier one, so all are proven again at the end.
+        wanted = [(module, layer_type) for module in chosen for layer_type in _chosen_readings(module)]
+        if not (all(_rewrite(owner, *x) for x in wanted) and (len(wanted) == 1 or _reloads(owner, wanted))):
+            for _, layer_type in wanted:
+                _write(owner.config, layer_type, _read(own, layer_type) | {"rope_type": _UNDESCRIBED})
+            for model in around:
+                vars(model)["save_pretrained"] = SaveRefusal()
+
+
+def restore(modules: Iterable[nn.Module]) -> None:
+    """Undoes `describe`. Any other change to the config since then stays."""
+    for owner, (chosen, around) in _take_configs(modules).items():
+        if (own := vars(owner).pop("_ropekit_config", None)) is None:
+            continue  # The model was pickled in format 2.
+        if hasattr(own, "rope_parameters"):
+            owner.config.rope_parameters = own.rope_parameters
+        for module in chosen:
+            if vars(module).get("config") is own:
+                vars(module)["config"] = owner.config
+        vars(owner).pop("save_pretrained", None)
+        for model in around:  # Another part of a larger model may still have no description.
+            if not any(
+                isinstance(vars(x).get("save_pretrained"), SaveRefusal) for x in [*model.modules()][1:]
+            ):
+                vars(model).pop("save_pretrained", None)
+
+
+def _chosen_readings(module: nn.Module) -> dict[str | None, Reading]:
+    readings = getattr(vars(module).get("_ropekit"), "readings", {})
+    return {layer_type: x for layer_type, x in readings.items() if x.chosen_up_to is not None}
+
+
+def _take_configs(modules: Iterable[nn.Module]) -> dict[Any, tuple[list[nn.Module], list[Any]]]:
+    """Finds the models that have a chosen rotation, and replaces their configs with copies of their own.
+
+    The user may have patched only a part of a model, and a module has no link to its parent. So the garbage
+    collector is asked for every model.
+
+    Returns:
+        For each innermost model: its modules with such a rotation, and the models from itself outwards.
+    """
+    chosen = [module for module in modules if _chosen_readings(module)]
+    living = (x for x in (gc.get_objects() if chosen else ()) if issubclass(type(x), PreTrainedModel))
+    parts = {model: set(model.modules()) for model in living if "_modules" in vars(model)}
+    found: dict[Any, tuple[list[nn.Module], list[Any]]] = {}
+    for module in chosen:
+        if around := sorted((x for x in parts if module in parts[x]), key=lambda x: len(parts[x])):
+            found.setdefault(around[0], ([], around))[0].append(module)
+    copies: dict[int, Any] = {}  # It keeps a config that is nested in another, or shared by layers, as one.
+    for module in {module for _, around in found.values() for model in around for module in parts[model]}:
+        configs = {name: x for name, x in vars(module).items() if isinstance(x, PreTrainedConfig)}
+        vars(module).update({name: copy.deepcopy(x, copies) for name, x in configs.items()})
+    return found
+
+
+def _read(config: Any, layer_type: str | None) -> Parameters:
+    parameters = getattr(config, "rope_parameters", None) or {}
+    return parameters if layer_type is None else parameters.get(layer_type) or {}
+
+
+def _write(config: Any, layer_type: str | None, parameters: Parameters) -> None:
+    if getattr(config, "rope_parameters", None):
+        config.rope_parameters = (
+            parameters if layer_type is None else config.rope_parameters | {layer_type: parameters}
+        )
+
+
+def _rewrite(owner: Any, module: nn.Module, layer_type: str | None) -> bool:
+    """Gives the model's config the first parameters that reload as the chosen rotation, if any do."""
+    own = _read(owner.config, layer_type)
+    kept = {key: value for key, value in own.items() if key not in _SCHEME_KEYS}
+    length = own.get("original_max_position_embeddings") or getattr(
+        owner.config, "max_position_embeddings", 2**20
+    )
+    if "llama_4_scaling_beta" in own:  # The layers read the length for this scale on Q, whatever the scheme.
+        kept["original_max_position_embeddings"] = length
+    schemes = _schemes(_chosen_readings(module)[layer_type], own, length)
+    for parameters in (own, *(x | kept | {"rope_theta": x["rope_theta"]} for x in schemes)):
+        _write(owner.config, layer_type, parameters)
+        if _reloads(owner, [(module, layer_type)]):
+            return True
+    return False
+
+
+def _schemes(reading: Reading, own: Parameters, length: int) -> Iterator[Parameters]:
+    """Gives parameters that may describe a rotation, the most usual first. A Rope does not keep its own."""
+    rotation = reading.rotation
+    inv_freq, pairs = np.array(rotation.inv_freq), len(rotation.inv_freq)
+    if not (inv_freq > 0).all():
+        return
+    # NTK scaling gives the frequencies of another theta, which the ratio of two pairs shows.
+    implied = float(f"{(inv_freq[0] / inv_freq[min(1, pairs - 1)]) ** pairs:.10g}")
+    thetas = [x for x in dict.fromkeys((reading.chosen_theta or 0, implied)) if 1 < x < np.inf]
+    lengths = [length, *(2**power for power in range(4, 25))]
+    for theta in thetas:
+        slowed_by = theta ** (-np.arange(pairs) / pairs) / inv_freq
+        scaled = {"rope_theta": theta, "factor": float(f"{slowed_by[-1]:.9g}")}
+        usual = [{"rope_type": "default", "rope_theta": theta}, {"rope_type": "linear", **scaled}]
+        for scheme in (
+            {"rope_type": "yarn"},
+            {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0},
+        ):
+            usual += [scheme | scaled | {"original_max_position_embeddings": x} for x in lengths]
+        matching = (x for x in usual if _has_frequencies(x, inv_freq))
+        yield from itertools.islice(matching, 2)  # Each costs a trial, and later ones only repeat these.
+        yield own | {"rope_theta": theta}
+    # LongRoPE has a factor for each pair. With the same ones at every length, it describes any frequencies.
+    theta = reading.chosen_theta or 2.0  # A low base keeps the factors of arbitrary frequencies in range.
+    slowed_by = theta ** (-np.arange(pairs) / pairs) / inv_freq
+    yield {
+        "rope_type": "longrope",
+        "rope_theta": theta,
+        "short_factor": slowed_by.tolist(),
+        "long_factor": slowed_by.tolist(),
+        "factor": 1.0,
+        "attention_factor": rotation.attention_factor,
+        "original_max_position_embeddings": length,
+    }
+
+
+def _has_frequencies(parameters: Parameters, inv_freq: Any) -> bool:
+    try:
+        rope = Rope(2 * len(inv_freq), pairing="split_half", scaling=parameters)
+    except ValueError:
+        return False
+    return np.allclose(rope.inv_freq, inv_freq, rtol=1e-7, atol=0)
+
+
+def _reloads(owner: Any, wanted: Iterable[tuple[nn.Module, str | None]]) -> bool:
+    """Says whether the config's JSON builds a model with these chosen rotations, and no other change."""
+
+    def build(config: Any) -> Any:
+        with torch.device("meta"):
+            return type(owner)(type(config).from_dict(json.loads(config.to_json_string(use_diff=False))))
+
+    def settings(model: nn.Module) -> list[dict[str, float]]:
+        """DeepSeek's layers take their softmax scale from the scheme."""
+        layers = (vars(module) for module in model.modules() if not rotary.is_rotary(module))
+        return [{name: x for name, x in layer.items() if isinstance(x, (int, float))} for layer in layers]
+
+    names = {module: name for name, module in owner.named_modules()}
+    try:
+        model = build(owner.config)
+        return all(
+            _has_rotation(
+                model.get_submodule(names[module]), layer_type, _chosen_readings(module)[layer_type]
+            )
+            for module, layer_type in wanted
+        ) and settings(model) == settings(build(owner._ropekit_config))
+    except Exception:  # A model type may refuse a scheme in any way.
+        return False
+
+
+def _has_rotation(module: nn.Module, layer_type: str | None, reading: Reading) -> bool:
+    wanted, kind = reading.rotation, type(module)
+    with following.probing(kind.__name__):
+        inv_freq = torch.tensor(wanted.inv_freq, dtype=torch.float64)
+        allowed = rotary.rounding_error(inv_freq, torch.finfo(torch.float32))
+        source = rotary.Source(rotary.with_values(module, kind), kind.forward, layer_type, reading.rows)
+        lasts = (1, min(rotary.far_position(source), (reading.chosen_up_to or 2) - 1))  # A scheme may switch.
+        return all(
+            got.pair_axis == wanted.pair_axis
+            and abs(got.attention_factor / wanted.attention_factor - 1) <= rotary.MEASURING_ERROR
+            and ((inv_freq.new_tensor(got.inv_freq) - inv_freq).abs() <= allowed).all()
+            for got in (rotary.read_rotation(source, reading.layout, last) for last in lasts)
+        )
