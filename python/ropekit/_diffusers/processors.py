@@ -1,11 +1,11 @@
 """An attention processor for each model, with the norm and the rotation as one call.
 
 Each derives from the stock processor that it replaces, takes the same arguments, and leaves to it any call
-that is not self-attention with angles. Projections are called as modules, so adapters and quantised layers
-work. Pickles of patched models name these classes.
+that it would not reproduce. Projections are called as modules, so adapters and quantised layers work. Pickles
+of patched models name these classes.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from diffusers.models import attention_processor
@@ -19,10 +19,15 @@ from diffusers.models.transformers import (
 )
 from torch import Tensor
 
-from ropekit._diffusers.streams import Angles, Stream, join
+from ropekit._diffusers import stock_code
+from ropekit._diffusers.streams import Angles, Stream, is_rotation, join
 from ropekit._rope import Rope
 
 Table = tuple[Tensor, Tensor]
+
+
+def stock_class(ours: type) -> type:
+    return ours.__bases__[-1]
 
 
 class Processor:
@@ -37,6 +42,20 @@ class Processor:
     threads: int
     _attention_backend: Any
     _parallel_config: Any
+    stock_functions: ClassVar[tuple[stock_code.Function, ...]]
+
+    def __init_subclass__(cls) -> None:
+        cls.stock_functions = stock_code.functions_of(stock_class(cls))
+
+    def can_fuse(self, table: Table | None) -> bool:
+        """Says whether the fused call does with this table what the stock code would now do."""
+        if stock_code.first_replaced(self.stock_functions) is not None:
+            return False
+        if table is None:
+            return True
+        if torch.is_grad_enabled() and any(x.requires_grad for x in table):
+            return False  # The angles are being learnt.
+        return table[0].is_complex() or is_rotation(table)
 
     def attend(self, mask: Tensor | None, *streams: Stream) -> Tensor:
         """Attention over the joined streams, on the user's back end, as `[batch, seq, channels]`."""
@@ -93,7 +112,12 @@ class Flux(Processor, transformer_flux.FluxAttnProcessor):
         image_rotary_emb: Table | None = None,
     ) -> Any:
         image, text = hidden_states, encoder_hidden_states
-        if image_rotary_emb is None or (text is None) != (attn.added_kv_proj_dim is None):
+        is_joint = text is not None
+        if (
+            image_rotary_emb is None
+            or is_joint == (attn.added_kv_proj_dim is None)
+            or not self.can_fuse(image_rotary_emb)
+        ):
             return super().__call__(attn, image, text, attention_mask, image_rotary_emb)
         angles, fused = Angles.of_channels(image_rotary_emb, image.device), attn.fused_projections
         if text is None:
@@ -117,7 +141,12 @@ class QwenImage(Processor, transformer_qwenimage.QwenDoubleStreamAttnProcessor2_
         image_rotary_emb: Table | None = None,
     ) -> Any:
         image, text, text_mask = hidden_states, encoder_hidden_states, encoder_hidden_states_mask
-        if image_rotary_emb is None or text is None or attention_mask is not None:
+        if (
+            image_rotary_emb is None
+            or text is None
+            or attention_mask is not None
+            or not self.can_fuse(image_rotary_emb)
+        ):
             return super().__call__(attn, image, text, text_mask, attention_mask, image_rotary_emb)
         if text_mask is not None:
             visible = image.new_ones(image.shape[:2], dtype=torch.bool)
@@ -142,7 +171,7 @@ class HunyuanVideo(Processor, transformer_hunyuan_video.HunyuanVideoAttnProcesso
         image_rotary_emb: Table | None = None,
     ) -> Any:
         video, text = hidden_states, encoder_hidden_states
-        if image_rotary_emb is None or text is None:
+        if image_rotary_emb is None or text is None or not self.can_fuse(image_rotary_emb):
             return super().__call__(attn, video, text, attention_mask, image_rotary_emb)
         angles, length = Angles.of_channels(image_rotary_emb, video.device), video.shape[1]
         if attn.add_q_proj is None:
@@ -168,7 +197,8 @@ class Wan(Processor, transformer_wan.WanAttnProcessor):
         attention_mask: Tensor | None = None,
         rotary_emb: Table | None = None,
     ) -> Any:
-        if rotary_emb is None or encoder_hidden_states is not None or attn.add_k_proj is not None:
+        is_cross = encoder_hidden_states is not None or attn.add_k_proj is not None
+        if rotary_emb is None or is_cross or not self.can_fuse(rotary_emb):
             return super().__call__(attn, hidden_states, encoder_hidden_states, attention_mask, rotary_emb)
         angles = Angles.of_channels(rotary_emb, hidden_states.device)
         stream = _main_stream(attn, hidden_states, angles, attn.fused_projections, across_heads=True)
@@ -187,7 +217,11 @@ class LtxVideo(Processor, transformer_ltx.LTXVideoAttnProcessor):
         image_rotary_emb: Table | None = None,
     ) -> Any:
         video = hidden_states
-        if image_rotary_emb is None or encoder_hidden_states is not None:
+        if (
+            image_rotary_emb is None
+            or encoder_hidden_states is not None
+            or not self.can_fuse(image_rotary_emb)
+        ):
             return super().__call__(attn, video, encoder_hidden_states, attention_mask, image_rotary_emb)
         # This table is as large as Q, so it is read where it lies.
         cos, sin = (
@@ -211,6 +245,11 @@ class _CogVideoX(Processor):
         attention_mask: Tensor | None = None,
         image_rotary_emb: Table | None = None,
     ) -> Any:
+        if not self.can_fuse(image_rotary_emb):
+            stock: Any = super()
+            return stock.__call__(
+                attn, hidden_states, encoder_hidden_states, attention_mask, image_rotary_emb
+            )
         x, length = torch.cat([encoder_hidden_states, hidden_states], dim=1), encoder_hidden_states.shape[1]
         angles = None
         if image_rotary_emb is not None:
@@ -230,10 +269,6 @@ class CogVideoX(_CogVideoX, attention_processor.CogVideoXAttnProcessor2_0):
 
 class FusedCogVideoX(_CogVideoX, attention_processor.FusedCogVideoXAttnProcessor2_0):
     fused_projections = True
-
-
-def stock_class(ours: type) -> type:
-    return ours.__bases__[-1]
 
 
 def converted(processor: object, kind: type, **ours: object) -> Any:

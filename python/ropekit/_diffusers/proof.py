@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ropekit._diffusers import stock_code
 from ropekit._diffusers.families import Family, Sample
 from ropekit._diffusers.processors import converted, stock_class
 from ropekit._diffusers.streams import PLAIN_NORMS
@@ -39,6 +40,10 @@ def check(family: Family, attn: Any, ours: Any) -> None:
     theirs, known = (list(inspect.signature(kind.__call__).parameters) for kind in (stock, type(ours)))
     if theirs != known:
         raise ValueError(f"{stock.__name__} takes {theirs[2:]}, but ropekit knows it with {known[2:]}")
+    if (name := stock_code.first_replaced(ours.stock_functions)) is not None:
+        raise ValueError(
+            f"something has replaced {name}, so the fused call may not do what {stock.__name__} does"
+        )
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.device("cpu"):
         layer = _stand_in(attn, generator)

@@ -8,8 +8,10 @@ from torch import Tensor, nn
 
 from ropekit._arguments import LayerNorm, Norm, RmsNorm
 from ropekit._rope import Rope
+from ropekit._torch import internals
 
-PLAIN_NORMS = (nn.RMSNorm, RMSNorm, nn.LayerNorm)
+# The norms that the kernel reproduces, for as long as nothing replaces their `forward`.
+PLAIN_NORMS = {kind: kind.forward for kind in (nn.RMSNorm, RMSNorm, nn.LayerNorm)}
 
 
 class Angles(NamedTuple):
@@ -43,6 +45,22 @@ class Angles(NamedTuple):
         """Adds rows that do not turn, for the text beside a video."""
         padding = (0, 0, before, after)
         return Angles(nn.functional.pad(self.cos, padding, value=1), nn.functional.pad(self.sin, padding))
+
+
+def is_rotation(table: tuple[Tensor, Tensor]) -> bool:
+    """Says whether a table by channel has one value for each pair, which is all that the kernel reads.
+
+    Recorded code cannot choose by a tensor's values, so there any other table is an error.
+    """
+    cos, sin = table
+    if internals.has_values(cos):
+        return all(torch.equal(x[..., ::2], x[..., 1::2]) for x in table)
+    internals.require(
+        (cos[..., ::2] == cos[..., 1::2]).all() & (sin[..., ::2] == sin[..., 1::2]).all(),
+        "the rotary table differs between the two channels of a pair, which a patched model can follow only "
+        "in eager code; call ropekit.diffusers.unpatch before compiling",
+    )
+    return True
 
 
 class Stream(NamedTuple):
@@ -107,7 +125,7 @@ def _call(rope: Rope, threads: int, stream: Stream) -> dict[str, Any]:
 
 def _fused_norm(module: Any, dtype: torch.dtype, across_heads: bool) -> Norm | None:
     """Describes a norm, or gives None if its module must run, as for an adapter or an offloading hook."""
-    if type(module) not in PLAIN_NORMS or _is_hooked(module):
+    if PLAIN_NORMS.get(type(module)) is not type(module).forward or _is_hooked(module):
         return None
     parameters = [module.weight, getattr(module, "bias", None)]
     if module.eps is None or any(x is not None and type(x) not in (Tensor, nn.Parameter) for x in parameters):

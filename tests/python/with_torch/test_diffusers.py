@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from diffusers.models.transformers import transformer_flux
+from diffusers.models import embeddings
+from diffusers.models.transformers import transformer_flux, transformer_wan
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tiny_diffusers
@@ -202,8 +203,8 @@ def test_an_unknown_processor_is_refused_and_nothing_changes():
 @pytest.mark.parametrize(
     ("target", "name", "replacement", "reason"),
     [
-        (transformer_flux, "apply_rotary_emb", lambda x, *args, **kwargs: x, "differs from"),
-        (torch.nn.RMSNorm, "forward", lambda self, x: x * self.weight, "differs from"),
+        (transformer_flux, "apply_rotary_emb", lambda x, *args, **kwargs: x, "replaced .*apply_rotary_emb"),
+        (torch.nn.functional, "rms_norm", lambda x, shape, weight, eps: x * weight, "differs from"),
         (transformer_flux.FluxAttnProcessor, "__call__", lambda self, attn, window: None, "window"),
     ],
 )
@@ -214,6 +215,65 @@ def test_stock_code_that_has_changed_is_refused(monkeypatch, target, name, repla
     with pytest.raises(ValueError, match=reason):
         patch(model)
     assert processors(model) == before
+
+
+@pytest.mark.parametrize(
+    ("make", "target", "name", "change"),
+    [
+        (flux, transformer_flux, "apply_rotary_emb", lambda stock: lambda x, *args, **kwargs: x),
+        (flux, torch.nn.RMSNorm, "forward", lambda stock: lambda self, x: 3 * stock(self, x)),
+        (cogvideox, embeddings, "apply_rotary_emb", lambda stock: lambda x, *args, **kwargs: x),
+        (
+            wan,
+            transformer_wan,
+            "dispatch_attention_fn",
+            lambda stock: lambda q, *a, **k: stock(3 * q, *a, **k),
+        ),
+        (wan, transformer_wan.WanAttnProcessor, "__call__", lambda stock: lambda *a, **k: 2 * stock(*a, **k)),
+    ],
+)
+def test_stock_code_that_changes_after_the_patch_is_followed(monkeypatch, make, target, name, change):
+    stock, inputs = build(make)
+    model, before = patch(copy.deepcopy(stock)), output(stock, inputs)
+    monkeypatch.setattr(target, name, change(getattr(target, name)))
+    assert not torch.allclose(output(stock, inputs), before, atol=1e-3)
+    assert_same(output(model, inputs), output(stock, inputs))
+
+
+def with_edited_table(make, edit):
+    model, inputs = build(make)
+    if make is cogvideox:
+        return model, inputs | {"image_rotary_emb": edit(*inputs["image_rotary_emb"])}
+    rotary = model.pos_embed if make is flux else model.rope
+    rotary.register_forward_hook(lambda module, arguments, table: edit(*table))
+    return model, inputs
+
+
+def uneven(x):
+    return x * (1 + torch.arange(x.shape[-1]) % 2)
+
+
+@pytest.mark.parametrize("make", [x for x in MODELS if x is not tiny_diffusers.qwen_image])
+@pytest.mark.parametrize(
+    "edit", [lambda c, s: (uneven(c), s), lambda c, s: (c, uneven(s))], ids=["cos", "sin"]
+)
+def test_a_table_that_differs_within_a_pair_is_followed(make, edit):
+    model, inputs = with_edited_table(make, edit)
+    want = output(model, inputs)
+    assert_same(output(patch(model), inputs), want)
+
+
+def test_compiled_code_refuses_a_table_that_differs_within_a_pair():
+    model, inputs = with_edited_table(flux, lambda cos, sin: (cos, uneven(sin)))
+    with pytest.raises(RuntimeError, match="two channels of a pair"):
+        output(torch.compile(patch(model), fullgraph=True, backend="aot_eager"), inputs)
+
+
+def test_a_table_that_is_being_learnt_gets_its_gradient():
+    gain = torch.ones((), requires_grad=True)
+    model, inputs = with_edited_table(wan, lambda cos, sin: (gain * cos, sin))
+    want, got = (torch.autograd.grad(x(model)(**inputs)[0].square().sum(), gain) for x in (unpatch, patch))
+    assert_same(got, want)
 
 
 def test_a_table_of_the_wrong_length_is_refused():
