@@ -56,7 +56,7 @@ def rotary_embedding(
         rope_dim_offset: The first channel that rotates.
         inverse: Rotate backwards, by negating the table's sines.
 
-    A position outside the table raises ValueError on the CPU. On a GPU its token is left as it was.
+    A position outside the table raises ValueError on the CPU. On a GPU the kernel traps.
     """
     torch.ops.ropekit.rotary_embedding.default(
         positions, query, key, head_size, cos_sin_cache, is_neox, rope_dim_offset, inverse

@@ -119,7 +119,14 @@ def build_rope(
     )
 
 
-def check_table(rope: Rope, table: Tensor) -> None:
+def refill_table(rope: Rope, table: Tensor) -> None:
+    """Puts the Rope's exact values in `table`, once they are shown to differ from vLLM's only by rounding."""
+    _check_table(rope, table)
+    with torch.inference_mode(table.is_inference()):
+        rope.write_table_(table.detach())
+
+
+def _check_table(rope: Rope, table: Tensor) -> None:
     """Raises ValueError unless every entry of `table` is this Rope's, apart from vLLM's rounding.
 
     vLLM works out each frequency and each angle in float32, so its error grows with the angle. It then rounds

@@ -11,9 +11,7 @@ import torch
 from torch import Tensor
 
 from ropekit._arguments import PagedCache, RmsNorm
-from ropekit._rope import Rope
 from ropekit._vllm.angles import build_rope
-from ropekit._vllm.layers import exact_rope_of
 from ropekit.vllm import CACHE_DTYPES, paged_cache
 
 # These keep a cache as [blocks, heads, block_size, K then V]. A subclass may not, so names must match.
@@ -54,10 +52,16 @@ def do_rope_and_kv_cache_update(
     """Rotates Q and K, in place or into the outputs given, and stores K and V."""
     k = key if key_out is None else key_out.copy_(key)
     rope = _table_rope(impl.head_size, cos_sin_cache.shape[1], is_neox)
-    rope, table = _angles(rope, cos_sin_cache)
     cache = _cache(impl, layer, kv_cache)
     rope.apply_and_cache_(
-        query, k, value, positions, cache=cache, slots=layer_slot_mapping, table=table, q_out=query_out
+        query,
+        k,
+        value,
+        positions,
+        cache=cache,
+        slots=layer_slot_mapping,
+        table=cos_sin_cache,
+        q_out=query_out,
     )
 
 
@@ -82,7 +86,7 @@ def do_qk_norm_rope_kvcache_update(
     q, k, v = _split(impl, qkv)
     if q_out_fp8 is not None and q_scale is None:
         raise ValueError("q_out_fp8 is given without q_scale")
-    rope, table = _angles(_table_rope(impl.head_size, cos_sin_cache.shape[1], is_neox), cos_sin_cache)
+    rope = _table_rope(impl.head_size, cos_sin_cache.shape[1], is_neox)
     q_norm, k_norm = RmsNorm(q_weight, rms_norm_eps), RmsNorm(k_weight, rms_norm_eps)
     rope.apply_and_cache_(
         q,
@@ -91,14 +95,14 @@ def do_qk_norm_rope_kvcache_update(
         positions,
         cache=_cache(impl, layer, kv_cache),
         slots=layer_slot_mapping,
-        table=table,
+        table=cos_sin_cache,
         q_norm=q_norm,
         k_norm=k_norm,
         q_out=q_out.view(q.shape),
     )
     if q_out_fp8 is not None:  # vLLM wants Q in both formats, and a call has one output for it.
         out = (q_out_fp8.view(q.shape), None)
-        rope.apply(q, None, positions, table=table, q_norm=q_norm, out=out, out_scale=(q_scale, None))
+        rope.apply(q, None, positions, table=cos_sin_cache, q_norm=q_norm, out=out, out_scale=(q_scale, None))
 
 
 def do_qk_norm_mrope_kvcache_update(
@@ -121,7 +125,6 @@ def do_qk_norm_mrope_kvcache_update(
     """The same for M-RoPE, whose K goes only to the cache."""
     q, k, v = _split(impl, qkv)
     rope = _table_rope(impl.head_size, rotary_dim, is_neox, tuple(mrope_section), is_interleaved)
-    rope, table = _angles(rope, cos_sin_cache)
     q_norm, k_norm = RmsNorm(q_weight, rms_norm_eps), RmsNorm(k_weight, rms_norm_eps)
     rope.apply_and_cache_(
         q,
@@ -130,7 +133,7 @@ def do_qk_norm_mrope_kvcache_update(
         positions,
         cache=_cache(impl, layer, kv_cache),
         slots=layer_slot_mapping,
-        table=table,
+        table=cos_sin_cache,
         q_norm=q_norm,
         k_norm=k_norm,
         q_out=q_out.view(q.shape),
@@ -142,19 +145,9 @@ def _split(impl: Any, qkv: Tensor) -> tuple[Tensor, ...]:
     return torch.split(qkv.unflatten(-1, (sum(heads), impl.head_size)), heads, dim=-2)
 
 
-def _angles(rope: Rope, table: Tensor) -> tuple[Rope, Tensor | None]:
-    """`rope` has the shape that vLLM asked for. The layer that owns `table` may have exact angles for it."""
-    exact = exact_rope_of(table)
-    return (exact, None) if exact is not None and _shape_of(exact) == _shape_of(rope) else (rope, table)
-
-
 def _cache(impl: Any, layer: Any, kv_cache: Tensor) -> PagedCache:
     key_cache, value_cache = kv_cache.transpose(1, 2).chunk(2, dim=-1)
     return paged_cache(key_cache, value_cache, impl.kv_cache_dtype, layer._k_scale, layer._v_scale)
-
-
-def _shape_of(rope: Rope) -> tuple[object, ...]:
-    return rope.head_dim, rope.rotary_dim, rope.pairing, rope._properties.pair_axis
 
 
 # Each of vLLM's hooks, after the method with which it asks whether a back end has that hook.

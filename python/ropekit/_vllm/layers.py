@@ -1,18 +1,18 @@
 """Mixins that give vLLM's rotary layers a `forward` on ropekit's kernels, with each layer's own conventions.
 
-A served layer keeps all of its attributes, since many models read its table for kernels of their own.
+A served layer keeps all of its attributes, and rotates by its table as that is at the time of the call. So it
+follows any edit, and agrees with the many models that pass the table to kernels of their own.
 """
 
 import functools
 import logging
 from typing import Any, ClassVar
-from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
 
 from ropekit._rope import Rope
-from ropekit._vllm.angles import ANGLES, build_rope, check_table
+from ropekit._vllm.angles import ANGLES, build_rope, refill_table
 
 Rotated = tuple[Tensor, Tensor | None]
 
@@ -42,8 +42,8 @@ class ServedLayer(nn.Module):
 
     Attributes:
         stock_name: The name of that layer's class.
-        exact: Whether to use exact angles, and not the layer's table.
-        rope: The layer's rotation, or None if it failed its checks and so runs vLLM's own code.
+        exact: Whether to refill the layer's table with exact angles.
+        rope: The layer's sizes, pairing and axes, or None if it failed its checks and runs vLLM's code.
     """
 
     stock_name: ClassVar[str]
@@ -91,7 +91,7 @@ class ServedLayer(nn.Module):
             return query, key
         q = query.view(tokens, -1, rope.head_dim)
         k = None if key is None else key.view(tokens, -1, rope.head_dim)
-        table = None if self.exact else self._table().to(query.device)
+        table = self._table().to(query.device)
         if self._works_in_place():
             rope.apply_(q, k, ids, table=table, inverse=inverse)
             return query, key
@@ -122,28 +122,27 @@ class ServedLayer(nn.Module):
         try:
             if self._table().is_meta:
                 raise ValueError("its table is on the meta device, so it cannot be checked")
-            rope = build_rope(
+            shape = (
                 self._head_dim(),
                 self.rotary_dim,
                 getattr(self, "is_neox_style", True),
                 getattr(self, "mrope_section", None),
                 getattr(self, "mrope_interleaved", False),
-                **(ANGLES[self.stock_name](self) if self.exact else {}),
             )
-            if self.exact:
-                check_table(rope, self._table())
+            rope = build_rope(*shape)
             self._check_result(rope)
+            if self.exact:
+                refill_table(build_rope(*shape, **ANGLES[self.stock_name](self)), self._table())
         except (AttributeError, RuntimeError, TypeError, ValueError) as error:
             # Another version of vLLM may lack an attribute, and this build of ropekit may lack the device.
             log_left_alone(self.stock_name, str(error))
         else:
             self.rope = rope
-            _served_layers.add(self)
 
     def _check_result(self, rope: Rope) -> None:
         """Compares a few tokens with the layer's own code, which would show a wrong pairing or axis."""
         table, tokens = self._table(), 4
-        # Early positions keep vLLM's own error small. Those of one token differ from axis to axis.
+        # The positions of one token differ from axis to axis.
         positions = (torch.arange(rope.axes * tokens, device=table.device) * 11 % 31 + 1) % len(table)
         positions = positions.view(rope.axes, tokens).squeeze(0)
         values = torch.arange(3 * tokens * self.head_size, device=table.device).sin().to(table.dtype)
@@ -211,7 +210,6 @@ _MIXINS: dict[str, type[ServedLayer]] = {
     "DeepseekV4ScalingRotaryEmbedding": TrailingSliceLayer,
     "Phi3LongRoPEScaledRotaryEmbedding": LongRopeLayer,
 }
-_served_layers: WeakSet[ServedLayer] = WeakSet()
 
 
 def served_class(stock: type[nn.Module], exact: bool) -> type[ServedLayer]:
@@ -221,11 +219,3 @@ def served_class(stock: type[nn.Module], exact: bool) -> type[ServedLayer]:
     served = type(name, (_MIXINS.get(stock.__name__, ServedLayer), stock), attributes)
     globals()[name] = served  # Pickle looks for it here, and vLLM pickles the guards of a compiled model.
     return served
-
-
-def exact_rope_of(table: Tensor) -> Rope | None:
-    """The exact rotation of the layer that owns `table`, if there is one."""
-    for layer in _served_layers:
-        if layer.exact and layer.rope is not None and layer._table().data_ptr() == table.data_ptr():
-            return layer.rope
-    return None

@@ -131,6 +131,30 @@ def test_a_layer_is_served_only_if_it_passes_its_checks(exact, attributes, reaso
     assert [reason in message for message in caplog.messages] == ([True] if reason else [])
 
 
+@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_an_edit_to_the_table_in_place_is_followed(exact, compiled):
+    arguments = torch.tensor([0, 8999, 5]), *torch.randn(2, 3, 2, 16)
+    with torch.inference_mode():  # Nothing then counts the writes to a tensor.
+        layer = served_class(RotaryEmbedding, exact)()
+        run = torch.compile(layer, fullgraph=True, backend="eager") if compiled else layer
+        run(*arguments)
+        layer.cos_sin_cache[5:].mul_(0.5)
+        assert layer.rope is not None
+        torch.testing.assert_close(run(*arguments), layer.forward_native(*arguments))
+
+
+@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_only_exact_mode_refills_the_table(exact, dtype):
+    layer, rope = served_class(RotaryEmbedding, exact)(), Rope(16, pairing="split_half", theta=77)
+    angles = torch.outer(torch.arange(9000.0), torch.from_numpy(rope.inv_freq).float())
+    layer.cos_sin_cache = table = torch.cat([angles.cos(), angles.sin()], 1).to(dtype)
+    assert layer.cos_sin_cache is table
+    error = (table - table_of(rope, 9000)).abs().max()
+    assert (error <= 1e-6 + torch.finfo(dtype).eps / 4) == exact
+
+
 def test_an_edit_to_one_late_entry_of_the_table_is_noticed():
     layer = served_class(RotaryEmbedding, exact=True)()
     table = layer.cos_sin_cache.clone()
