@@ -10,11 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ropekit import _core
-from ropekit._arguments import warn_if_ids_are_ambiguous
 from ropekit._operations import Parameter
 from ropekit._rope_base import RopeBase, living_ropes
 from ropekit._torch import compiler_internals
-from ropekit._torch.schema import Schema
 
 ROPE_ROWS = (Parameter("rope_key", "SymInt"), Parameter("rope_text", "str"))
 
@@ -26,19 +24,9 @@ def rope_arguments(rope: RopeBase) -> tuple[int, str]:
     return 0, rope._text
 
 
-def with_named_rope(
-    schema: Schema, run: Callable[[tuple[Any, ...]], object]
-) -> Callable[[tuple[Any, ...]], object]:
+def with_named_rope(run: Callable[[tuple[Any, ...]], object]) -> Callable[[tuple[Any, ...]], object]:
     """Makes `run`, whose values begin with a Rope, take values that begin with those of ROPE_ROWS."""
-    names = [row.name for row in schema.rows]
-
-    def run_named(values: tuple[Any, ...]) -> object:
-        rope = _find_rope(values[0], values[1])
-        if rope.axes > 1:  # A traced method cannot warn, so the kernel does.
-            warn_if_ids_are_ambiguous(rope, dict(zip(names, values, strict=False)))
-        return run((rope, *values[2:]))
-
-    return run_named
+    return lambda values: run((_find_rope(values[0], values[1]), *values[2:]))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -66,14 +66,10 @@ def register_rotate(library: torch.library.Library, schema: Schema, fused: Schem
 
 def _wanted(given: dict[str, Tensor], needed: dict[str, object]) -> dict[str, Tensor]:
     """Chooses the outputs' gradients that the backward call must take."""
-    # If K is [batch, seq, head_dim], only the heads of Q say that it is not [tokens, heads, head_dim].
-    need_each_other = all(grad.dim() == 3 for grad in given.values()) and (
-        len(given) == 2 and given["q"].shape[2] != given["k"].shape[2]
-    )
     return {
         name: _readable(grad)
         for name, grad in given.items()
-        if need_each_other or any(needed.get(x) for x in (name, f"{name}_weight", f"{name}_bias"))
+        if any(needed.get(x) for x in (name, f"{name}_weight", f"{name}_bias"))
     }
 
 

@@ -14,14 +14,14 @@ from ropekit import _core
 from ropekit._operations import Arguments
 from ropekit._rope_base import RopeBase
 from ropekit._scalars import wrong_type
-from ropekit._torch import capturable, compiler_internals, internals
+from ropekit._torch import capturable, compiler_internals, internals, outputs
 from ropekit._torch.ops import CAPTURABLE_SCHEMAS, SCHEMAS, SNAPSHOT
 from ropekit._torch.schema import Schema
 from ropekit.torch import as_tensor
 
 _OPS = {name: schema.op for name, schema in SCHEMAS.items()}
 _CAPTURABLE_OPS = {name: schema.op for name, schema in CAPTURABLE_SCHEMAS.items()}
-_snapshot = SNAPSHOT.op
+_snapshot, _check_apart = SNAPSHOT.op, outputs.CHECK_APART.op
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)  # Any other subclass may intercept ops.
 
 _core.admit_to_shortcuts(
@@ -55,9 +55,9 @@ def _written_if_plain(schema: Schema, arguments: Arguments) -> list[Tensor]:
         # `z.conj().imag` only notes its sign, and the dispatcher is what applies it.
         if type(value) not in _PLAIN_TYPES or value.is_meta or value.is_neg():
             return []
+        if value.requires_grad and torch.is_grad_enabled():
+            return []
         if name in schema.written:
-            if value.requires_grad:
-                return []
             written.append(value)
     return written
 
@@ -94,42 +94,27 @@ def rotate_into(rope: RopeBase, arguments: Arguments) -> Sequence[Any]:
 
 def _rotate_into_with_gradient(rope: RopeBase, arguments: Arguments) -> Sequence[Any]:
     """An op with a gradient may write no argument, so torch's own `copy_` records the write to an output."""
-    outputs = []
+    given = []
     for row in SCHEMAS["rotate"].results:
         x, out = arguments[row.like], arguments.pop(row.name)
         if arguments.pop(f"{row.name}_scale") is not None:
             raise ValueError(f"{row.name} is scaled, and so has no gradient; use torch.no_grad()")
         if out is not None:
-            _check_differentiable_output(row.name, out, row.like, x)
-        outputs.append(out)
-    if outputs[0] is not None and outputs[0] is outputs[1]:
-        raise ValueError("q_out and k_out are the same tensor")
+            outputs.check(row.name, out, row.like, x)
+        given.append(out)
+    _check_apart(*given, arguments["q"], arguments["k"])
+    in_place = any(out is not None and out is arguments[x] for out, x in zip(given, "qk", strict=True))
+    for name in ("q", "k"):
+        if in_place and arguments[name] is not None and arguments.get(f"{name}_eps") is not None:
+            arguments[name] = arguments[name].clone()  # A norm's gradient needs its input as it was.
     results = list(compute("rotate", rope, arguments))
-    for index, out in enumerate(outputs):
+    for index, out in enumerate(given):
         if out is not None:
             with on_stream(out, arguments.get("stream")):
-                results[index] = out.copy_(results[index])
+                # After a write to its base, torch takes an older view for a leaf, and refuses to write it.
+                out.view_as(out).copy_(results[index])
+            results[index] = out
     return results
-
-
-def _check_differentiable_output(name: str, out: object, input_name: str, x: object) -> None:
-    """`copy_` would convert, broadcast or move what the library itself refuses."""
-    if x is None:
-        raise ValueError(f"{name} is given without {input_name}")
-    if not isinstance(x, Tensor):
-        raise wrong_type(input_name, x, "a torch tensor, since the call has others")
-    if not isinstance(out, Tensor):
-        raise wrong_type(name, out, "a torch tensor, since the call has others")
-    if out.dtype != x.dtype:
-        raise TypeError(f"{name} has dtype {out.dtype}, but a call that records a gradient needs {x.dtype}")
-    if out.shape != x.shape:
-        raise ValueError(f"{name} has shape {list(out.shape)}, but {input_name} has {list(x.shape)}")
-    if out.device != x.device:
-        raise ValueError(f"{name} is on {out.device}, but {input_name} is on {x.device}")
-    if any(stride == 0 and size > 1 for size, stride in zip(out.shape, out.stride(), strict=True)):
-        raise ValueError(f"{name} is expanded, so it cannot be written")
-    if out.is_leaf and out.requires_grad:
-        raise ValueError(f"{name} is a leaf that requires a gradient, so it cannot be written")
 
 
 def empty(like: Any, shape: tuple[int, ...], dtype: str) -> Any:

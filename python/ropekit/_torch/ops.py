@@ -11,7 +11,7 @@ from torch import Tensor
 from ropekit import _core
 from ropekit._operations import PARAMETERS, Parameter
 from ropekit._rope_base import give_ropes_tensors
-from ropekit._torch import backward, capturable, compiler_internals, internals, writes
+from ropekit._torch import backward, capturable, compiler_internals, internals, outputs, writes
 from ropekit._torch.gradients import register_permute, register_rotate
 from ropekit._torch.schema import Schema
 
@@ -21,27 +21,25 @@ _library = torch.library.Library("ropekit", "DEF")
 def define_in_place(schema: Schema, run: Callable[[tuple[Any, ...]], object]) -> None:
     """Registers an op whose kernel passes its arguments, as a tuple, to `run`.
 
-    Autograd cannot see what `run` writes. So the op refuses to write a tensor that needs a gradient, and
-    raises the version of each tensor that it does write.
+    Autograd cannot see what `run` writes. So the op refuses any tensor that needs a gradient, even one that
+    it only reads, and raises the version of each tensor that it writes.
     """
-    written = [(index, name) for index, name in enumerate(schema.defaults) if name in schema.written]
+    tensors = [(index, name) for index, name in enumerate(schema.defaults) if name in schema.tensors]
+    written = [index for index, name in tensors if name in schema.written]
 
     def tensors_to_write(values: tuple[Any, ...]) -> list[Tensor]:
-        tensors = []
-        for index, name in written:
-            if index < len(values) and (tensor := values[index]) is not None:
-                if tensor.requires_grad and torch.is_grad_enabled():
-                    raise ValueError(
-                        f"{name} requires a gradient, which an in-place call does not record; "
-                        "use Rope.apply, or torch.no_grad()"
-                    )
-                tensors.append(tensor)
-        return tensors
+        for index, name in tensors if torch.is_grad_enabled() else ():
+            if index < len(values) and values[index] is not None and values[index].requires_grad:
+                raise ValueError(
+                    f"{name} requires a gradient, which an in-place call does not record; "
+                    "use Rope.apply to train, or else torch.no_grad()"
+                )
+        return [values[index] for index in written if index < len(values) and values[index] is not None]
 
     def kernel(*values: Any) -> None:
-        tensors = tensors_to_write(values)
+        changed = tensors_to_write(values)
         run(values)
-        internals.increment_version(tensors)
+        internals.increment_version(changed)
 
     def fake(*values: Any) -> None:
         compiler_internals.guard_merged_inputs(tensors_to_write(values))
@@ -66,25 +64,25 @@ def _define_with_results(schema: Schema, run: Callable[[tuple[Any, ...]], object
 
     def allocate(values: Sequence[Any]) -> tuple[list[Tensor | None], Tensor | tuple[Tensor, ...]]:
         """Gives the outputs for the binding, which end with the fault word, and what the op returns."""
-        outputs = [None if values[i] is None else torch.empty_like(values[i]) for i in input_indices]
-        for like in outputs:
+        results = [None if values[i] is None else torch.empty_like(values[i]) for i in input_indices]
+        for like in results:
             if like is not None:
                 break
         else:
             raise ValueError(f"{' and '.join(row.like for row in schema.results)} are both absent")
         # An op cannot return None, so an empty tensor stands in for the result of an absent input.
-        returned = [like.new_empty(0) if x is None else x for x in outputs]
+        returned = [like.new_empty(0) if x is None else x for x in results]
         fault = None
         if report_index is not None:
             if values[report_index]:
                 fault = like.new_zeros(1, dtype=torch.int32)
             returned.append(like.new_empty(0, dtype=torch.int32) if fault is None else fault)
-        return [*outputs, fault], returned[0] if len(returned) == 1 else tuple(returned)
+        return [*results, fault], returned[0] if len(returned) == 1 else tuple(returned)
 
     def kernel(*values: Any) -> Tensor | tuple[Tensor, ...]:
         values += defaults[len(values) :]
-        outputs, returned = allocate(values)
-        run(in_table_order((*values, *outputs)))
+        results, returned = allocate(values)
+        run(in_table_order((*values, *results)))
         return returned
 
     def fake(*values: Any) -> Tensor | tuple[Tensor, ...]:
@@ -99,7 +97,7 @@ def _define_backward(overload: str) -> Schema:
     schema = _schema_from_table("rotate_backward", overload)
     run: Callable[[tuple[Any, ...]], object] = backward.run
     if overload == "capturable":
-        run = capturable.with_named_rope(schema, run)
+        run = capturable.with_named_rope(run)
 
     def fake(*values: Any) -> tuple[Tensor, ...]:
         arguments = schema.defaults | schema.by_name(values)
@@ -120,9 +118,26 @@ def _define(schema: Schema, kernel: Callable[..., Any], fake: Callable[..., Any]
     _library.define(str(schema), tags=tags)
     for device in ("CPU", "CUDA"):
         _library.impl(schema.full_name, kernel, device)
-    torch.library.register_fake(f"ropekit::{schema.full_name}", fake, lib=_library)
+
+    def trace(*values: Any) -> Any:
+        _key_compile_cache()
+        return fake(*values)
+
+    torch.library.register_fake(f"ropekit::{schema.full_name}", trace, lib=_library)
     if not schema.results:
         _library.impl(schema.full_name, torch.library.fallthrough_kernel, "Autograd")
+
+
+def _key_compile_cache() -> None:
+    """torch's caches on disk know an op by its name alone, but hold graphs that our own code has traced.
+
+    This runs whenever an op is traced, which is before torch makes a key. So it holds in any thread, and
+    after the user has set a tag of their own.
+    """
+    import torch.compiler.config as config
+
+    if (tag := f"[ropekit {_core.version}]") not in config.cache_key_tag:
+        config.cache_key_tag += tag
 
 
 def _check_devices(arguments: Mapping[str, object]) -> None:
@@ -146,7 +161,7 @@ def _define_from_table(name: str, overload: str) -> Schema:
     schema = _schema_from_table(name, overload)
     run: Callable[[tuple[Any, ...]], object] = _core.operations[name].call_in_order
     if overload == "capturable":
-        run = capturable.with_named_rope(schema, run)
+        run = capturable.with_named_rope(run)
     define = _define_with_results if schema.results else define_in_place
     define(schema, run)
     return schema
@@ -164,6 +179,9 @@ _define(writes.CLAIM, writes.claim, lambda *values: None)
 # A copy that torch.compile keeps. It would drop a plain `clone`, and save the original for the backward pass.
 SNAPSHOT = Schema("snapshot", (Parameter("x", "Tensor"), Parameter("copy", "Tensor", "result", like="x")))
 _define(SNAPSHOT, torch.clone, torch.empty_like)
+
+# It does nothing but raise. In compiled code, that happens while the graph is traced.
+_define(outputs.CHECK_APART, outputs.check_apart, outputs.check_apart)
 
 _OPERATIONS = ("rotate_", "rotate_into_", "rotate_and_cache_", "shift_", "write_table_", "rotate", "permute")
 # Eager calls use the first overloads, which take the Rope as a tensor, and traced calls use the second.

@@ -101,18 +101,6 @@ def test_only_one_operand_has_a_norm(kinds, trained):
     assert_agree(*calls(*kinds), sample(), trained)
 
 
-@pytest.mark.parametrize("kind", ["none", "rms"])
-def test_a_single_k_head_beside_merged_q_heads_keeps_its_meaning(kind):
-    ours, truth = calls("none", kind)
-    tensors = sample()
-    tensors[1] = tensors[1][:, :, :1]
-
-    def merged(q, k, *rest):
-        return [y.unflatten(2, (-1, DIM)) for y in ours(q.flatten(2), k.flatten(2), *rest)]
-
-    assert_agree(merged, truth, tensors, trained=[1])
-
-
 def test_only_the_normalised_input_is_kept():
     q, k, weight = (x.requires_grad_() for x in sample()[:3])
     kept = []
@@ -188,6 +176,11 @@ def test_the_ops_pass_opcheck():
         (lambda x: x.repeat(2, 1, 1, 1), ValueError, "k_out has shape"),
         (lambda x: x[:, :1].expand_as(x), ValueError, "k_out is expanded"),
         (lambda x: x.requires_grad_(), ValueError, "k_out is a leaf"),
+        (lambda x: x.requires_grad_()[:], ValueError, "k_out is a leaf .* or a view of one"),
+        (lambda x: x[None].unbind()[0], ValueError, "k_out is a view from split"),
+        (lambda x: torch.no_grad()(lambda: x[:])(), ValueError, "k_out is a view from split"),
+        (lambda x: torch.inference_mode()(x.clone)(), ValueError, "k_out was made in inference mode"),
+        (lambda x: x.as_strided(x.shape, (1, 1, 1, 1)), ValueError, "k_out is written, but overlaps itself"),
     ],
 )
 def test_a_bad_output_is_refused_before_the_other_is_written(out, error, message):
@@ -200,8 +193,38 @@ def test_a_bad_output_is_refused_before_the_other_is_written(out, error, message
 
 def test_one_output_for_both_is_refused():
     q = sample()[0].requires_grad_()
-    with pytest.raises(ValueError, match="the same tensor"):
+    with pytest.raises(ValueError, match="q_out is written, but overlaps k_out"):
         ROPE.apply(q, q.detach(), out=(torch.zeros_like(q),) * 2)
+
+
+def into_one_buffer(q, k, packed, k_start):
+    heads = q.shape[2]
+    return ROPE.apply(q, k, IDS, out=(packed[:, :, :heads], packed[:, :, k_start : k_start + k.shape[2]]))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_two_slices_of_one_buffer_train_unless_they_overlap(compiled):
+    q, k = (x.requires_grad_() for x in sample()[:2])
+    run = torch.compile(into_one_buffer, backend="aot_eager", dynamic=True) if compiled else into_one_buffer
+    want = torch.cat(ROPE.apply(q, k, IDS), 2)
+    packed, weights = torch.zeros_like(want), torch.randn_like(want)
+    with pytest.raises((ValueError, RuntimeError), match="q_out is written, but overlaps k_out"):
+        run(q, k, packed, q.shape[2] - 1)
+    assert not packed.any()
+    for got in (torch.cat(run(q, k, packed, q.shape[2]), 2), packed):
+        assert torch.equal(got, want)
+        ours, theirs = (torch.autograd.grad(x, (q, k), weights, retain_graph=True) for x in (got, want))
+        torch.testing.assert_close(ours, theirs)
+
+
+def test_an_output_may_be_its_own_input():
+    def gradients(in_place):
+        q, k = 2 * leaves[0], 2 * leaves[1]
+        results = ROPE.apply(q, k, IDS, q_norm=RmsNorm(None), out=(q, k) if in_place else None)
+        return results, torch.autograd.grad(results, leaves, [x.detach().cos() for x in leaves])
+
+    leaves = [x.requires_grad_() for x in sample()[:2]]
+    torch.testing.assert_close(gradients(True), gradients(False))
 
 
 def test_what_has_no_gradient_is_refused():

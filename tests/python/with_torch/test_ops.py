@@ -74,7 +74,7 @@ def test_every_option_means_for_tensors_what_it_means_for_numpy():
 
 
 def test_attention_mass_answers_on_its_inputs_device(device):
-    q, k = torch.randn(4, 30, 16, requires_grad=True).transpose(0, 1), torch.randn(30, 2, 16)
+    q, k = torch.randn(4, 30, 16).transpose(0, 1), torch.randn(30, 2, 16)
     got = ROPE.attention_mass(q.to(device), k.to(device), torch.tensor([0, 3]), [29, 7], sinks=1)
     truth = ROPE.attention_mass(q.detach().numpy(), k.numpy(), [0, 3], [29, 7], sinks=1, backend="reference")
     assert {got.mass.device.type, got.sink.device.type} == {device}
@@ -83,7 +83,7 @@ def test_attention_mass_answers_on_its_inputs_device(device):
 
 
 def test_the_position_kernel_answers_on_its_inputs_device(device):
-    q, k = torch.randn(4, 16, requires_grad=True), torch.randn(9, 2, 16)
+    q, k = torch.randn(4, 16), torch.randn(9, 2, 16)
     scores, buckets = (
         ROPE.scores(9, 8, q.to(device), k.to(device)),
         ROPE.buckets(9, 8, 3, q.to(device), k.to(device)),
