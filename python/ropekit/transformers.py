@@ -12,11 +12,11 @@ from ropekit._transformers import (
     attending,
     capturing,
     classes,
-    configs,
     following,
     format1,
     functions,
     rotary,
+    saving,
 )
 from ropekit._transformers.capturing import Capture
 from ropekit._transformers.describing import Layer
@@ -81,11 +81,11 @@ def patch(
             setattr(module, name, value)
         raise
     # Nothing has changed until here, when all of the model has been accepted.
-    configs.restore(model.modules())
+    saving.restore(model.modules())
     for module, follower in followers.items():
         vars(module)["_ropekit"] = follower
         classes.move(module, classes.rotary_class(classes.stock_class(module)))
-    configs.describe(followers)
+    saving.describe(followers)
     return model
 
 
@@ -93,7 +93,7 @@ def unpatch(model: Model) -> Model:
     """Gives the model its stock rotation back, and returns it. One that is not patched stays as it is."""
     _check_model(model)
     format1.remove(model)
-    configs.restore(model.modules())
+    saving.restore(model.modules())
     for module in model.modules():
         if (stock := classes.stock_class(module)) is not type(module):
             classes.move(module, stock)

@@ -9,7 +9,7 @@ rotary module is patched. It runs its stock code, and returns the same tables wi
     following   what a patched rotary module does on each call
     classes     gives one rotary module another `forward`
     functions   finds the pairing of a model's layers, which a Rope that the user chose must share
-    configs     keeps a model's config true to such a Rope
+    saving      keeps a model's config true to such a Rope
     format1     runs the models that the first release pickled
 
 A capture takes the place of the attention function, where Q and K are final, and turns them back.

@@ -138,15 +138,19 @@ class Follower:
 
     def _follow_on_the_device(self, source: Source, first_steps: Tensor, ids: Tensor) -> Tensor:
         """Recorded code can build no Rope. It uses the known one while that holds, or else live values."""
-        reading = self.readings[source.layer_type]
-        steps = rotary.step_ids(source.rows, ids.new_ones((), dtype=torch.int64))
-        known, known_factor = rotary.measure(reading.rotation.cos_sin(steps)[:, 0, :-1])
-        live, factor = rotary.measure(first_steps)
+        rotation = self.readings[source.layer_type].rotation
+        frequencies, factor = rotary.measure(first_steps)
+        # The kernel's error is absolute, so a slow pair shows its frequency only at a far position.
+        distances = 1024 ** torch.arange(5, device=ids.device) // 1024
+        trials = (torch.eye(len(ids), dtype=torch.int64, device=ids.device)[..., None] * distances).flatten(
+            1
+        )[:, None]
+        difference = in_float64(rotation.cos_sin(trials)) - cos_sin_in_float64(trials, frequencies, factor)
         stored_in = rotary.coarsest_format([x.dtype for x in source.module.buffers()])
-        holds = ((live - known).abs() <= rotary.rounding_error(known, stored_in)).all()
-        holds = holds & ((factor - known_factor).abs() <= rotary.MEASURING_ERROR * known_factor)
-        exact = in_float64(reading.rotation.cos_sin(ids, self.threads))
-        return torch.where(holds, exact, cos_sin_in_float64(ids, live, factor))
+        drift = angles_at(trials, rotary.rounding_error(frequencies, stored_in))
+        holds = (difference.abs() <= factor * (drift + 2 * rotary.MEASURING_ERROR)).all()
+        exact = in_float64(rotation.cos_sin(ids, self.threads))
+        return torch.where(holds, exact, cos_sin_in_float64(ids, frequencies, factor))
 
 
 def _differ_by_rounding(

@@ -66,7 +66,10 @@ class Source:
 
         They are those of a sequence whose largest position is `last`, which some schemes depend on.
         """
-        return layout.read(self.tables(step_ids(self.rows, last)))[:, 0, :-1]
+        axes = max(self.rows, 1)
+        steps = torch.eye(axes, dtype=last.dtype, device=last.device)
+        ids = torch.cat([last.new_zeros((axes, 1)), steps, last.expand(axes, 1)], 1)
+        return layout.read(self.tables(ids[:, None]))[:, 0, :-1]
 
     def twin(self) -> "Source":
         """Gives a copy on the CPU. A call may change a module's state, as it does with dynamic NTK."""
@@ -101,13 +104,6 @@ def _buffers_loaded(module: nn.Module) -> contextlib.AbstractContextManager[obje
 
         return align_module_device(module)  # type: ignore[no-any-return]
     return contextlib.nullcontext()
-
-
-def step_ids(rows: int, last: Tensor) -> Tensor:
-    """Gives `[axes, 1, 2 + axes]` ids: position 0, one step along each axis, and `last`."""
-    axes = max(rows, 1)
-    steps = torch.eye(axes, dtype=last.dtype, device=last.device)
-    return torch.cat([last.new_zeros((axes, 1)), steps, last.expand(axes, 1)], 1)[:, None]
 
 
 def sample_ids(rows: int, last: int) -> Tensor:
@@ -193,8 +189,7 @@ def read_rotation(source: Source, layout: Layout, last: int) -> Rotation:
     source = source.twin()
     by_axis, factor = measure(source.first_steps(layout, torch.tensor(last)))
     inv_freq, pair_axis = by_axis.sum(0), by_axis.abs().argmax(0)
-    stored = [buffer for buffer in source.module.buffers() if buffer.is_floating_point() and buffer.numel()]
-    if stored:
+    if stored := _stored_values(source):
         values = torch.cat([buffer.flatten().double() for buffer in stored])
         nearest = values[(inv_freq[:, None] - values).abs().argmin(1)]
         inv_freq = torch.where(torch.isclose(nearest, inv_freq, MEASURING_ERROR, 0), nearest, inv_freq)
@@ -215,12 +210,16 @@ def read_rotation(source: Source, layout: Layout, last: int) -> Rotation:
     return live
 
 
+def _stored_values(source: Source) -> list[Tensor]:
+    return [buffer for buffer in source.module.buffers() if buffer.is_floating_point() and buffer.numel()]
+
+
 def _check_tables(source: Source, layout: Layout, rotation: Rotation, by_axis: Tensor, last: int) -> None:
     ids = sample_ids(source.rows, last)
     theirs, ours = layout.read(source.tables(ids)).double(), rotation.cos_sin(ids).double()
     # The model rounds each angle to float32, so its error grows with the angle. A frequency that is beyond
     # half a turn was measured less its whole turns, so the stored values bound it.
-    fastest = max((float(x.abs().max()) for x in source.module.buffers() if x.numel()), default=0.0)
+    fastest = max((float(x.abs().max()) for x in _stored_values(source)), default=0.0)
     angles = angles_at(ids, by_axis.abs() + (fastest if fastest > math.pi else 0))
     allowed = 2 * MEASURING_ERROR * rotation.attention_factor * (2 + angles)
     wrong = ~((ours - theirs).abs() <= allowed).all(0).all(-1)

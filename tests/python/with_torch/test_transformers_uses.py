@@ -1,6 +1,7 @@
 """A patched model does all that the stock one does."""
 
 import copy
+import math
 import pickle
 import subprocess
 import sys
@@ -266,6 +267,19 @@ def test_inductor_keeps_the_exact_tables_and_follows_an_edit():
     for each in (stock, module):
         each.inv_freq.mul_(0.25)
     torch.testing.assert_close(compiled(x, ids % 11), stock(x, ids % 11))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("name", ["qwen2", "qwen2_vl"])
+def test_compiled_tables_have_the_eager_bits_at_a_real_size(name, dtype):
+    parameters = {"rope_type": "default", "rope_theta": 1e7}
+    parameters |= {"mrope_section": [16, 24, 24]} if name == "qwen2_vl" else {}
+    module = patch(tiny(name, hidden_size=256, rope_parameters=parameters)).get_decoder().rotary_emb.to(dtype)
+    x, ids = torch.zeros(1, 5, 1, dtype=dtype), torch.tensor([[0, 1, 999, 2**17, 2**30]])
+    ids = torch.stack([ids, ids // 2, ids // 3]) if name == "qwen2_vl" else ids
+    cos, sin = torch.compile(module, fullgraph=True, backend="eager")(x, ids)
+    assert all(map(torch.equal, (cos, sin), module(x, ids)))
+    assert abs(cos[0, -1, 0].item() - math.cos(2**30)) < 1e-6 + torch.finfo(dtype).eps / 4
 
 
 def test_it_exports():

@@ -14,8 +14,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
+import transformers
 from torch import nn
-from transformers import PreTrainedConfig, PreTrainedModel
 
 from ropekit._rope import Rope
 from ropekit._transformers import following, rotary
@@ -101,7 +101,9 @@ def _take_configs(modules: Iterable[nn.Module]) -> dict[Any, tuple[list[nn.Modul
         For each innermost model: its modules with such a rotation, and the models from itself outwards.
     """
     chosen = [module for module in modules if _chosen_readings(module)]
-    living = (x for x in (gc.get_objects() if chosen else ()) if issubclass(type(x), PreTrainedModel))
+    living = (
+        x for x in (gc.get_objects() if chosen else ()) if issubclass(type(x), transformers.PreTrainedModel)
+    )
     parts = {model: set(model.modules()) for model in living if "_modules" in vars(model)}
     found: dict[Any, tuple[list[nn.Module], list[Any]]] = {}
     for module in chosen:
@@ -109,7 +111,9 @@ def _take_configs(modules: Iterable[nn.Module]) -> dict[Any, tuple[list[nn.Modul
             found.setdefault(around[0], ([], around))[0].append(module)
     copies: dict[int, Any] = {}  # It keeps a config that is nested in another, or shared by layers, as one.
     for module in {module for _, around in found.values() for model in around for module in parts[model]}:
-        configs = {name: x for name, x in vars(module).items() if isinstance(x, PreTrainedConfig)}
+        configs = {
+            name: x for name, x in vars(module).items() if isinstance(x, transformers.PreTrainedConfig)
+        }
         vars(module).update({name: copy.deepcopy(x, copies) for name, x in configs.items()})
     return found
 
