@@ -8,7 +8,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -91,4 +90,4 @@ def _footprint(x: Tensor, start: int) -> NDArray[Any]:
 
 def _traced(size: Any) -> int:
     """Gives the value that a symbolic size has in the call that is being traced, without fixing it."""
-    return int(size.node.hint if isinstance(size, torch.SymInt) else size)
+    return size if isinstance(size, int) else int(size.node.hint)

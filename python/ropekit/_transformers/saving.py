@@ -160,7 +160,10 @@ def _schemes(reading: Reading, own: Parameters, length: int) -> Iterator[Paramet
     for theta in thetas:
         slowed_by = theta ** (-np.arange(pairs) / pairs) / inv_freq
         scaled = {"rope_theta": theta, "factor": float(f"{slowed_by[-1]:.9g}")}
-        usual = [{"rope_type": "default", "rope_theta": theta}, {"rope_type": "linear", **scaled}]
+        usual: list[Parameters] = [
+            {"rope_type": "default", "rope_theta": theta},
+            {"rope_type": "linear", **scaled},
+        ]
         for scheme in (
             {"rope_type": "yarn"},
             {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0},

@@ -145,6 +145,7 @@ def test_a_mode_sees_the_registered_ops(mode):
     assert ours == [OPS.rotate_.default, OPS.shift_.default, OPS.rotate.default]
 
 
+@torch.no_grad()
 def test_the_dispatcher_and_the_path_round_it_agree(device):
     qkv = torch.randn(3, 2, 2, 16, device=device)
     norm = RmsNorm(torch.nn.Parameter(torch.randn(16, device=device)))
