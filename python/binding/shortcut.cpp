@@ -129,8 +129,8 @@ using FormText = std::pair<nb::object, std::vector<std::pair<nb::object, std::st
 
 class Shortcut {
  public:
-  Shortcut(Operation operation, const std::vector<std::vector<FormText>>& arguments, bool differentiable)
-      : operation_(std::move(operation)), differentiable_(differentiable) {
+  Shortcut(Operation operation, const std::vector<std::vector<FormText>>& arguments)
+      : operation_(std::move(operation)) {
     if (operation_.rows().size() > kMostRows) throw std::length_error("a shortcut has too many rows");
     for (const auto& forms : arguments) {
       auto& argument = arguments_.emplace_back();
@@ -238,7 +238,7 @@ class Shortcut {
       const nb::object answer = probe();
       if (!answer.is(Py_False) && nb::bool_(answer)) return true;
     }
-    const bool records_gradient = differentiable_ && library.is_grad_enabled().is(Py_True);
+    const bool records_gradient = library.is_grad_enabled().is(Py_True);
     bool is_first = true;
     for (const auto [index, kind] : values.filled()) {
       if (kind != Kind::written && kind != Kind::read) continue;
@@ -272,7 +272,6 @@ class Shortcut {
   }
 
   Operation operation_;
-  bool differentiable_;
   std::vector<std::vector<Form>> arguments_;
   std::vector<Result> results_;
 };
@@ -281,9 +280,8 @@ class Shortcut {
 
 void bind_shortcuts(nb::module_& module) {
   using namespace nb::literals;
-  module.def("shortcut", [](const Operation& operation, const std::vector<std::vector<FormText>>& arguments,
-                            bool differentiable) {
-    return nb::cpp_function([shortcut = Shortcut(operation, arguments, differentiable)](
+  module.def("shortcut", [](const Operation& operation, const std::vector<std::vector<FormText>>& arguments) {
+    return nb::cpp_function([shortcut = Shortcut(operation, arguments)](
                                 nb::handle rope, const nb::tuple& given) { return shortcut(rope, given); });
   });
   module.def(

@@ -83,7 +83,6 @@ operations: dict[str, Operation]
 def shortcut(
     operation: Operation,
     arguments: Sequence[Sequence[tuple[type, Sequence[tuple[object, str]]]]],
-    differentiable: bool,
     /,
 ) -> Callable[[Rope, tuple[Any, ...]], Any]: ...
 def admit_to_shortcuts(

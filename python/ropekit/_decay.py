@@ -7,6 +7,7 @@ import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from sys import modules
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,12 @@ class _DecayCall:
 
     def __init__(self, rope: RopeBase, arguments: Arguments, device: Any) -> None:
         self._rope, self._arguments = rope, arguments
+        for name in ("q", "k"):
+            if getattr(arguments.get(name), "requires_grad", False) and modules["torch"].is_grad_enabled():
+                raise ValueError(
+                    f"{name} requires a gradient, but scores have none; "
+                    f"pass {name}.detach(), or use torch.no_grad()"
+                )
         self._like = arguments.get("k") if arguments.get("q") is None else arguments["q"]
         if device is not None:
             if self._like is not None:

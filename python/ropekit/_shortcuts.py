@@ -54,21 +54,19 @@ _FORMS: dict[str, list[Form]] = {
 }
 
 
-def _shortcut(operation: str, *names: str, differentiable: bool = False) -> Shortcut:
+def _shortcut(operation: str, *names: str) -> Shortcut:
     optional = {row.name for row in PARAMETERS[operation] if row.type == "Tensor?"}
     forms = [
         _FORMS.get(name, [_ABSENT, _whole(name)] if name in optional else [_whole(name)]) for name in names
     ]
-    return _core.shortcut(_core.operations[operation], forms, differentiable)
+    return _core.shortcut(_core.operations[operation], forms)
 
 
 _SHARED = ("positions", "cu_seqlens", "offsets", "table", "q_norm", "k_norm", "options")
 
 rotate_ = _shortcut("rotate_", "q", "k", "inverse", *_SHARED)
-rotate = _shortcut("rotate", "q", "k", "inverse", *_SHARED, differentiable=True)
-rotate_into_ = _shortcut(
-    "rotate_into_", "q", "k", "inverse", *_SHARED, "out", "out_scale", differentiable=True
-)
+rotate = _shortcut("rotate", "q", "k", "inverse", *_SHARED)
+rotate_into_ = _shortcut("rotate_into_", "q", "k", "inverse", *_SHARED, "out", "out_scale")
 rotate_and_cache_ = _shortcut(
     "rotate_and_cache_", "q", "q_in", "k", "v", *_SHARED, "cache", "slots", "q_out", "q_out_scale"
 )

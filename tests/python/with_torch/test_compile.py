@@ -294,8 +294,8 @@ def test_a_start_may_depend_on_data():
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_ambiguous_ids_warn_in_compiled_code_too(dynamic):
+def test_ambiguous_ids_are_refused_in_compiled_code_too(dynamic):
     rope, q = Rope(6, pairing="interleaved", pair_axis=[0, 1, 2]), torch.randn(3, 4, 1, 6)
     compiled = torch.compile(rope.apply_, fullgraph=True, backend="aot_eager", dynamic=dynamic)
-    with pytest.warns(UserWarning, match=r"read as \[batch, seq\]"):
+    with pytest.raises(ValueError, match=r"could be \[batch, seq\] or \[axes, seq\]"):
         compiled(q, None, torch.ones(3, 4, dtype=torch.int64))

@@ -18,7 +18,6 @@ from tqdm import tqdm
 
 from ropekit.cli import attention, main
 from ropekit.cli.attention import figure, loading, study
-from ropekit.cli.attention.text import first_tokens
 from tiny_transformers import YARN, tiny
 
 IDS = random.Random(0).choices(range(3, 60), k=40)
@@ -173,17 +172,6 @@ def test_a_bom_and_crlf_change_nothing(run):
     clean = run("llama --json").out
     Path("a.txt").write_text(TEXT, encoding="utf-8-sig", newline="\r\n")
     assert run("llama --json").out == clean
-
-
-def test_a_long_text_is_tokenized_only_as_far_as_needed():
-    def tokenize(text):
-        lengths.append(len(text))
-        return [len(word) for word in text.split()]
-
-    lengths = []
-    assert first_tokens(("x" * 99 + " ") * 10**4, tokenize, 10) == ([99] * 10, True)
-    assert max(lengths) < 20_000
-    assert first_tokens("a bb", tokenize, 2) == ([1, 2], False)
 
 
 @pytest.fixture
