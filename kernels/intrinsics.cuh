@@ -31,8 +31,8 @@ __device__ __forceinline__ void meet_from_any_branch([[maybe_unused]] uint32_t t
 #endif
 }
 
-// Stores one, two or four words to global memory in one access. The compiler would sometimes split a plain store,
-// to share a part of it between two branches.
+// Stores one, two or four words to global memory in one access. The compiler would sometimes split a plain
+// store, to share a part of it between two branches.
 template <int kWords>
 __device__ __forceinline__ void store_words(void* to, const uint32_t (&words)[kWords]) {
 #ifdef __CUDA_ARCH__
@@ -108,6 +108,16 @@ __device__ __forceinline__ float reciprocal_of(float value) {
   return multiply_add(estimate, -multiply_add(value, estimate, -1), estimate);
 #else
   return 1 / value;
+#endif
+}
+
+// rsqrtf without its three instructions for a subnormal, which gives infinity here.
+__device__ __forceinline__ float inverse_root(float value) {
+#ifdef __CUDA_ARCH__
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+#else
+  return 1 / std::sqrt(std::isnormal(value) ? value : value * 0);
 #endif
 }
 

@@ -15,8 +15,9 @@ __device__ __forceinline__ float sum_of_squares(const float* values) {
   return sum;
 }
 
-__device__ __forceinline__ float inverse_rms(float squares, float one_over_head_dim, float eps) {
-  return rsqrtf(multiply_add(squares, one_over_head_dim, eps));
+// Squares that have overflowed give NaN, since a scale of 0 would pass for a result.
+__device__ __forceinline__ float inverse_rms(float squares, float one_over_channels, float eps) {
+  return inverse_root(multiply_add(squares, one_over_channels, multiply_add(squares, 0, eps)));
 }
 
 // Reads one vector of a weight or a bias from each of `kVectors` channels. A null one reads as zeros.

@@ -112,7 +112,8 @@ HWY_NOINLINE void find_scales(const Spec& spec, const HeadRun& run, const Prepar
   const auto per_channel = splat(d, 1.0F / static_cast<float>(spec.head_dim));
   for (int head = 0; head < run.count; head += kFewLanes) {
     const auto mean = mul_add(load(d, scales + head), per_channel, splat(d, norm.eps));
-    store(d, splat(d, 1.0F) / square_root(mean), scales + head);
+    store(d, splat(d, 1.0F) / square_root(mul_add(mean, splat(d, 0.0F), mean)),
+          scales + head);  // As norm_scale does.
   }
 }
 

@@ -33,13 +33,11 @@ double squares_of_heads(const Spec& spec, const HeadRun& run) {
   return total;
 }
 
-HWY_INLINE float scale_of(float variance, float eps) { return 1.0F / std::sqrt(variance + eps); }
-
 template <class T>
 void measure_rms(const Spec& spec, const HeadRun& run, float eps, HeadStatistics* statistics) {
   const float per_channel = 1.0F / static_cast<float>(spec.head_dim);
   for (int head = 0; head < run.count; ++head)
-    statistics[head] = {0, 0, scale_of(squares_of(run.input<T>(head), spec.head_dim) * per_channel, eps)};
+    statistics[head] = {0, 0, norm_scale(squares_of(run.input<T>(head), spec.head_dim) * per_channel, eps)};
 }
 
 template <class T, bool kInterleaved>
@@ -50,7 +48,7 @@ void measure_rotated(const Spec& spec, const HeadRun& run, float eps, HeadStatis
       const auto turned = block.turn(block.read(run.input<T>(head)), run.angles);
       squares.add(turned, turned);
     });
-    statistics[head] = {0, 0, scale_of(squares.total() / static_cast<float>(spec.head_dim), eps)};
+    statistics[head] = {0, 0, norm_scale(squares.total() / static_cast<float>(spec.head_dim), eps)};
   }
 }
 
@@ -75,7 +73,7 @@ void measure_centered(const Spec& spec, const HeadRun& run, float eps, HeadStati
     });
     const float correction = sum.total() * per_channel;
     const float variance = neg_mul_add(correction, correction, squares.total() * per_channel);
-    statistics[head] = {mean, correction, scale_of(variance < 0 ? 0 : variance, eps)};
+    statistics[head] = {mean, correction, norm_scale(variance < 0 ? 0 : variance, eps)};
   }
 }
 

@@ -2,12 +2,21 @@
 // read angles in the order of the pairs, and per-channel values from planar arrays: see planar-inl.hpp.
 #pragma once
 
+#include <cmath>
+
 #include <type_traits>
 
 #include "host/simd/element.hpp"
 #include "host/simd/rotate/loops.hpp"
 
 namespace ropekit::detail::simd {
+
+// What a norm multiplies by. Squares that have overflowed give NaN, since a scale of 0 would pass for a
+// result.
+template <class Real>
+Real norm_scale(Real mean_square, Real eps) {
+  return 1 / std::sqrt(mean_square + eps + mean_square * 0);
+}
 
 // A head's normalised values are `(x - mean - correction) * scale`. The mean has two parts because one f32
 // is too coarse for values far from zero.

@@ -1,7 +1,6 @@
 #include "host/simd/rotate/planar_norm.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 namespace ropekit::detail::simd {
 
@@ -24,7 +23,7 @@ void PlanarNorm::start_token(const HeadRun& heads) {
   if (!norm_.across_heads) return;
   const double mean_square = loops_.sum_squares(spec_, heads) / (heads.count * spec_.head_dim);
   std::ranges::fill(statistics_,
-                    HeadStatistics{0, 0, static_cast<float>(1 / std::sqrt(mean_square + norm_.eps))});
+                    HeadStatistics{0, 0, static_cast<float>(norm_scale<double>(mean_square, norm_.eps))});
 }
 
 const HeadStatistics* PlanarNorm::statistics_of(const HeadRun& batch) {

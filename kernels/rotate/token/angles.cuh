@@ -69,11 +69,8 @@ class BlockAngles {
   __device__ __forceinline__ void collect_for_head(const Shares<K>& shares, int h,
                                                    ShareAngles<K::kWidth>& angles) const {
     if (h < shares.own_heads && shares.rotates && angles.table_row >= 0) {
-      // The rank seems to depend on the head, or a loop over the heads would keep every entry's offset in
-      // registers.
-      const unsigned rank = opaque(place_.rank + h) - h;
       load_head_angles<typename K::Element, K::kWidth>(p_.angles, static_cast<uint32_t>(angles.table_row),
-                                                       shares.first_head + h, p_.pair_runs, rank,
+                                                       shares.first_head + h, p_.pair_runs, place_.rank,
                                                        needs_(kStridedTables), angles.of);
     }
   }

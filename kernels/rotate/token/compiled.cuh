@@ -30,9 +30,7 @@ class Needs {
 
   // Whether any of these is needed. It is a constant if the instance has none of them.
   __device__ __forceinline__ bool operator()(Features any) const {
-    // A general instance has no registers to spare for the result of each test.
-    const Features found = needed_ & any & K::kFeatures;
-    return K::has(any) && (is_general(K::kFeatures) ? found : opaque(found)) != 0;
+    return K::has(any) && opaque(needed_ & any & K::kFeatures) != 0;
   }
 
  private:

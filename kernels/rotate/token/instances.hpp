@@ -35,6 +35,7 @@ inline constexpr Features kFusedFp8 = kStep | kRmsNorm | kNormAfter | kFp8 | kSc
 inline constexpr Features kFusedComputed = kStep | kRmsNorm | kComputed | kScaleAcrossHeads | kEither;
 inline constexpr Features kImage = kRotate | kFractions | kNormBefore | kEither;
 inline constexpr Features kShiftRows = kPositions | kRows | kReadsCache | kEither;
+inline constexpr Features kOwnAngles = kHeadTables | kStridedTables;
 inline constexpr Features kAligned = kEverything & ~kActivationsByWords;
 
 // A call takes the first instance that has all that it needs, so the leanest come first.
@@ -61,11 +62,14 @@ inline constexpr Instance kInstances[] = {
     {2, 8, Layout::prefill, kStep | kRmsNorm | kFp8 | kSplit},
     {2, 8, Layout::prefill, kFusedFp8 | kEither},
     {2, 8, Layout::prefill, kFusedComputed},
-    // CogVideoX, Wan and LTX-Video, OLMo, and then all else.
+    // CogVideoX, Wan, OLMo, all else, and LTX-Video.
     {2, 8, Layout::prefill, kImage | kNormOfHead | kLayerNorm},
     {2, 8, Layout::prefill, kImage | kNormAcrossHeads | kHeadTables},
     {2, 8, Layout::prefill, kStep | kNormBefore | kNormAcrossHeads | kCopiedCache | kFp8 | kSplit},
-    {2, 8, Layout::prefill, kEverything},
+    {2, 8, Layout::prefill,
+     kEverything & ~kOwnAngles},  // With all of it, a thread would run out of registers.
+    {2, 8, Layout::prefill,
+     kImage | kNormOfHead | kNormAcrossHeads | kOwnAngles | kPlainChannels | kIdleRanks},
     // Narrow vectors: vision towers' heads of 72 or 88, and Pythia's 20 rotary channels.
     {2, 4, Layout::prefill, kRotate | kEither},
     {2, 4, Layout::prefill, kRotate | kRmsNorm | kEither},
@@ -87,8 +91,11 @@ inline constexpr Instance kInstances[] = {
 
 using sets::kInstances;
 
-// Whether an instance takes whatever the leaner ones leave.
-ROPEKIT_HD constexpr bool is_general(Features features) { return (sets::kAligned & ~features) == 0; }
+// Whether an instance takes what the leaner ones leave. Its code for one head is then too long to repeat for
+// each.
+ROPEKIT_HD constexpr bool is_general(Features features) {
+  return (features & (kStridedTables | kActivationsByWords)) != 0;
+}
 
 // Without these features a thread fits in 64 registers at prefill, and so twice as many are resident.
 constexpr bool is_light_on_registers(Features features) {

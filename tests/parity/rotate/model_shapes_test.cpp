@@ -91,6 +91,27 @@ TEST_P(ModelShapes, ARaggedBatchOfManySequencesEqualsItsPositions) {
   }
 }
 
+// The oracle's squares cannot overflow. Heads of 30 take the scalar kernel.
+TEST_P(ModelShapes, ANormWhoseSquaresOverflowGivesNanAndNotZeros) {
+  for (const int head_dim : {32, 30}) {
+    const Rope rope({.head_dim = head_dim, .pairing = Pairing::split_half, .theta = 1e4});
+    for (const int kind : {0, 1, 2, 3}) {
+      Workspace space(device());
+      Array& q = space.array(DType::bf16, head_dim);
+      for (int i = 0; i < head_dim; ++i) q.set(i, i % 2 == 0 ? 1e20 : -1e20);
+      RotateArgs args{.q = q.view({1, head_dim})};
+      if (kind == 3) {
+        args.q_layer_norm = LayerNorm{};
+      } else {
+        args.q_norm = RmsNorm{.gain = Gain::none, .after_rotation = kind == 1, .across_heads = kind == 2};
+      }
+      space.run([&](const Backend& on) { rotate(rope, args, on); });
+      for (const double x : q.values())
+        ASSERT_TRUE(device().is_oracle() ? std::abs(x) == 1 : std::isnan(x)) << kind;
+    }
+  }
+}
+
 TEST_P(ModelShapes, ATokensNormHasTheSameBitsInABatchOfAnySize) {
   const Rope rope({.head_dim = 80, .pairing = Pairing::split_half, .theta = 1e4});
   constexpr int kChannels = 7 * 80;
