@@ -8,7 +8,6 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
 else() # A parent that has no version would take the one given to project() as its own.
   project(ropekit DESCRIPTION ${description} LANGUAGES CXX)
   set(PROJECT_VERSION ${version})
-  string(REGEX MATCH "^[0-9]+" PROJECT_VERSION_MAJOR ${version})
 endif()
 
 set(ROPEKIT_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO if there is a toolkit")

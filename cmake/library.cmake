@@ -16,6 +16,14 @@ function(ropekit_add_internals program part files_regex)
   target_sources(${program} PRIVATE "$<FILTER:$<TARGET_OBJECTS:${part}>,INCLUDE,/(${files_regex})\\.cpp>")
 endfunction()
 
+# scripts/test builds the Python extension around the static library that it has just tested.
+if(ROPEKIT_PREBUILT_LIBRARY MATCHES "\\.a$")
+  add_library(ropekit_static INTERFACE)
+  target_link_libraries(ropekit_static INTERFACE ${ROPEKIT_PREBUILT_LIBRARY} Threads::Threads
+                                                 $<$<BOOL:${ROPEKIT_WITH_CUDA}>:CUDA::cudart_static>)
+  return()
+endif()
+
 # scripts/gpu-check builds the Python extension around the library that it brought, and compiles no kernel. That
 # library hides the Launcher, with which the binding selects a device, so the extension gets its own.
 if(ROPEKIT_PREBUILT_LIBRARY)
@@ -28,8 +36,9 @@ ropekit_add_library(ropekit SHARED ropekit_kernels)
 add_library(ropekit::ropekit ALIAS ropekit)
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 target_link_options(ropekit PRIVATE LINKER:--version-script=${exports})
-set_target_properties(ropekit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
-                                         LINK_DEPENDS ${exports})
+# A struct may change in any minor release, so the loader must not give a program another one's library.
+string(REGEX MATCH "^[0-9]+\\.[0-9]+" soversion ${PROJECT_VERSION})
+set_target_properties(ropekit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${soversion} LINK_DEPENDS ${exports})
 
 ropekit_add_library(ropekit_static STATIC ropekit_kernels EXCLUDE_FROM_ALL)
 add_library(ropekit::static ALIAS ropekit_static)

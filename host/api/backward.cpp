@@ -53,20 +53,20 @@ struct CheckedGradients {
 // Everything but the scratch.
 struct CheckedBackward {
   CheckedBackward(const ropekit_rotate_backward_args& args, const ropekit_rope& rope, const Target& target)
-      : forward(args.forward, "forward"),
-        in(*forward, rope, target),
+      : forward(checked_struct(args.forward, "forward")),
+        in(forward, rope, target),
         q(args.q_out_grad, args.q_grad, args.q_weight_grad, args.q_bias_grad,
           {"q_out_grad", "q_grad", "q_weight_grad", "q_bias_grad"}, in.q, in.q_norm, target),
         k(args.k_out_grad, args.k_grad, args.k_weight_grad, args.k_bias_grad,
           {"k_out_grad", "k_grad", "k_weight_grad", "k_bias_grad"}, in.k, in.k_norm, target) {
-    in.set_inverse(forward->inverse != 0);
+    in.set_inverse(forward.inverse != 0);
     problem = {in.problem, q.views(), k.views(), nullptr};
     if (target.kind == ROPEKIT_BACKEND_HOST) scratch_bytes = simd::scratch_bytes(rope.spec, problem);
     if (target.kind == ROPEKIT_BACKEND_CUDA)
       scratch_bytes = gpu::plan_backward(rope.spec, problem).scratch_bytes;
   }
 
-  SizedStruct<ropekit_rotate_args> forward;
+  const ropekit_rotate_args& forward;
   CheckedInputs in;
   CheckedGradients q;
   CheckedGradients k;

@@ -8,9 +8,8 @@
 #include <system_error>
 
 #include "host/api/byte_buffer.hpp"
-#include "host/api/check/rope_options.hpp"
+#include "host/api/check/struct_size.hpp"
 #include "host/api/entry.hpp"
-#include "host/api/sized_struct.hpp"
 #include "host/float_mode.hpp"
 #include "host/model/config/config.hpp"
 #include "host/model/config/layers.hpp"
@@ -110,12 +109,12 @@ ropekit_status ropekit_rope_from_config(const ropekit_config_options* options, r
                                         ropekit_error* error) {
   return guarded_reading(error, [&] {
     ropekit_rope*& result = required(rope, "rope");
-    const SizedStruct given(options, "options");
-    check_seq_len(given->seq_len);
+    const ropekit_config_options& given = checked_struct(options, "options");
+    check_seq_len(given.seq_len);
     const DefaultFloatEnvironment environment;
-    const Overrides overrides = checked_overrides(*given);
-    result = new ropekit_rope(with_model_part(*given, [&](const ModelPart& model) {
-      return rope_from_config(model, or_empty(given->layer_type), given->seq_len, overrides);
+    const Overrides overrides = checked_overrides(given);
+    result = new ropekit_rope(with_model_part(given, [&](const ModelPart& model) {
+      return rope_from_config(model, or_empty(given.layer_type), given.seq_len, overrides);
     }));
   });
 }
@@ -123,9 +122,9 @@ ropekit_status ropekit_rope_from_config(const ropekit_config_options* options, r
 ropekit_status ropekit_config_layer_types(const ropekit_config_options* options, char* names, size_t capacity,
                                           size_t* size, ropekit_error* error) {
   return guarded_reading(error, [&] {
-    const SizedStruct given(options, "options");
+    const ropekit_config_options& given = checked_struct(options, "options");
     std::string packed;
-    for (const LayerSettings& layer : with_model_part(*given, layer_settings)) {
+    for (const LayerSettings& layer : with_model_part(given, layer_settings)) {
       if (!layer.layer_type.empty()) packed.append(layer.layer_type).push_back('\0');
     }
     copy_out(packed, names, capacity, size);
@@ -138,8 +137,7 @@ ropekit_status ropekit_rope_from_parameters(const ropekit_rope_options* options,
     ropekit_rope*& result = required(rope, "rope");
     const DefaultFloatEnvironment environment;
     const Json parameters = Json::parse(bytes_in(json, json_size, "json"));
-    const RopeOptionsArgument given(options);
-    result = new ropekit_rope(rope_from_parameters(given.get(), parameters));
+    result = new ropekit_rope(rope_from_parameters(checked_rope_options(options), parameters));
   });
 }
 

@@ -18,8 +18,7 @@ namespace {
 constexpr int64_t kMaxDistance = int64_t{1} << 32;
 
 void scores(const ropekit_rope& rope, const ropekit_scores_args& args, const Target& target) {
-  const SizedStruct options(args.options, "options");
-  const CheckedScoreOptions inputs(*options, rope, target);
+  const CheckedScoreOptions inputs(checked_struct(args.options, "options"), rope, target);
   const Argument out(args.scores, "scores", target.with_f64(only(DType::f32)));
   out.require();
   const ScoresProblem problem{inputs.line, inputs.content,
@@ -51,8 +50,7 @@ int64_t* checked_integer_output(const Argument& output, int64_t buckets) {
 }
 
 void buckets(const ropekit_rope& rope, const ropekit_buckets_args& args, const Target& target) {
-  const SizedStruct options(args.options, "options");
-  const CheckedScoreOptions inputs(*options, rope, target);
+  const CheckedScoreOptions inputs(checked_struct(args.options, "options"), rope, target);
   BucketsProblem problem = checked_buckets(inputs, args.bucket_size);
 
   const DTypes results = target.with_f64(only(DType::f32));
@@ -100,8 +98,7 @@ ropekit_status ropekit_buckets_size(const ropekit_rope* rope, const ropekit_buck
                                     ropekit_error* error) {
   const auto measure = [&](const ropekit_rope& given, const ropekit_buckets_args& call,
                            const Target& target) {
-    const SizedStruct options(call.options, "options");
-    const CheckedScoreOptions inputs(*options, given, target);
+    const CheckedScoreOptions inputs(checked_struct(call.options, "options"), given, target);
     const BucketsProblem problem = checked_buckets(inputs, call.bucket_size);
     if (buckets != nullptr) *buckets = problem.buckets;
     if (scratch_bytes != nullptr)

@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "host/api/entry.hpp"
-#include "host/api/first_release.hpp"
 #include "host/model/mrope.hpp"
 
 using namespace ropekit::detail;
@@ -23,10 +22,6 @@ ropekit_status ropekit_mrope_pair_axis(ropekit_mrope_layout layout, const int32_
     const auto axes =
         lay_out_axes(layout == ROPEKIT_MROPE_BLOCKS ? AxisLayout::blocks : AxisLayout::interleaved, sizes,
                      checked_section_sum(sizes));
-    // The caller gives no capacity, so it has the room that the first release asked for.
-    if (constexpr size_t kRoom = kFirstMaxRotaryDim / 2; axes.size() > kRoom) {
-      refuse("mrope_section adds up to ", axes.size(), ", but pair_axis has room for ", kRoom, " entries");
-    }
     std::copy(axes.begin(), axes.end(), pair_axis);
     *pair_axis_count = axes.size();
   });

@@ -75,7 +75,7 @@ ropekit_status ropekit_smallest_theta(const ropekit_smallest_theta_args* args, c
   using namespace ropekit::detail;
   return guarded(error, [&] {
     double& result = required(theta, "theta");
-    const SizedStruct fields(args, "args");
-    result = smallest_theta(*fields, checked_target(backend));
+    const ropekit_smallest_theta_args& fields = checked_struct(args, "args");
+    result = smallest_theta(fields, checked_target(backend));
   });
 }

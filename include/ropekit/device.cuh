@@ -9,7 +9,6 @@
 #include "ropekit/detail/phase.hpp"
 
 namespace ropekit {
-inline namespace ROPEKIT_RELEASE {
 
 // Holds `cos` and `sin`, each multiplied by the attention factor.
 using Angle = detail::Angle;
@@ -20,19 +19,11 @@ class DeviceRope {
  public:
   explicit DeviceRope(const Rope& rope) : DeviceRope(rope.info()) {}
 
-  // Throws if the Rope comes from a later library, and exceeds the limits that this header was written for.
   explicit DeviceRope(const ropekit_rope_info& info)
       : channels_{info.head_dim, info.rotary_dim / 2, info.rotary_offset,
                   info.pairing == ROPEKIT_INTERLEAVED},
         attention_factor_(static_cast<float>(info.attention_factor)),
         last_(info.max_valid_length == INT64_MAX ? INT64_MAX : info.max_valid_length - 1) {
-    if (info.rotary_dim > ROPEKIT_MAX_ROTARY_DIM || info.axes > ROPEKIT_MAX_AXES) {
-      throw Error(Status::invalid_argument,
-                  "this Rope has rotary_dim " + std::to_string(info.rotary_dim) + " and " +
-                      std::to_string(info.axes) + " axes, but DeviceRope holds at most " +
-                      std::to_string(ROPEKIT_MAX_ROTARY_DIM) + " and " + std::to_string(ROPEKIT_MAX_AXES) +
-                      "; rebuild this program with the library's own headers");
-    }
     for (int pair = 0; pair < pairs(); ++pair) {
       step_[pair] = info.steps[pair];
       axis_[pair] = static_cast<uint8_t>(info.pair_axis[pair]);
@@ -84,5 +75,4 @@ class DeviceRope {
   int64_t last_;
 };
 
-}  // namespace ROPEKIT_RELEASE
 }  // namespace ropekit

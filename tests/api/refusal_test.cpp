@@ -143,30 +143,20 @@ TEST_F(Refusal, BackEnds) {
       refused(on(Cuda{.device = 4096}), cuda_device_count() == 0 ? "no GPU can be used" : "device is 4096"));
 }
 
-TEST_F(Refusal, TheCApiChecksItsPointersAndSizes) {
-  struct {
-    ropekit_rotate_args args;
-    int64_t later_field;
-  } grown{};
-  grown.args.q = at(0, {1, 8});
+TEST_F(Refusal, TheCApiChecksItsPointers) {
+  auto valid = detail::sized<ropekit_rotate_args>();
+  valid.q = at(0, {1, 8});
   ropekit_backend backend = *Backend(Host{}).get();
   ropekit_error error;
   const auto outcome = [&](const ropekit_rope* rope, const ropekit_rotate_args* args) {
     return std::string(ropekit_rotate(rope, args, &backend, &error) == ROPEKIT_OK ? "ok" : error.message);
   };
-  EXPECT_EQ(outcome(rope_.get(), &grown.args).find("args.struct_size is 0"), 0U);
-  grown.args.struct_size = sizeof grown;
-  EXPECT_EQ(outcome(rope_.get(), &grown.args), "ok");
-  EXPECT_EQ(outcome(nullptr, &grown.args), "rope is null");
+  EXPECT_EQ(outcome(rope_.get(), &valid), "ok");
+  EXPECT_EQ(outcome(nullptr, &valid), "rope is null");
   EXPECT_EQ(outcome(rope_.get(), nullptr), "args is null");
-  EXPECT_EQ(ropekit_rotate(rope_.get(), &grown.args, nullptr, nullptr), ROPEKIT_INVALID_ARGUMENT);
-  grown.args.reserved = 1;
-  EXPECT_NE(outcome(rope_.get(), &grown.args).find("upgrade the library"), std::string::npos);
-  grown.args.reserved = 0;
-  grown.later_field = 1;
-  EXPECT_NE(outcome(rope_.get(), &grown.args).find("upgrade the library"), std::string::npos);
-  grown.later_field = backend.kind = 0;
-  EXPECT_EQ(outcome(rope_.get(), &grown.args).find("backend.kind is 0"), 0U);
+  EXPECT_EQ(ropekit_rotate(rope_.get(), &valid, nullptr, nullptr), ROPEKIT_INVALID_ARGUMENT);
+  backend.kind = 0;
+  EXPECT_EQ(outcome(rope_.get(), &valid).find("backend.kind is 0"), 0U);
 }
 
 }  // namespace

@@ -50,16 +50,6 @@ TEST(Tower, ARefusalSaysWhy) {
   expect_refused({{"llama", R"("rope_parameters": {"rope_type": "axial"})", "axial"}});
 }
 
-TEST(Tower, AProgramOfTheFirstReleaseAsksForNone) {
-  const std::string json = config_text("llama");
-  ropekit_config_options options = detail::config_in(json, {});
-  options.tower = "vision";
-  options.struct_size = offsetof(ropekit_config_options, tower);
-  ropekit_rope* handle = nullptr;
-  ASSERT_EQ(ropekit_rope_from_config(&options, &handle, nullptr), ROPEKIT_OK);
-  EXPECT_EQ(Rope(handle), load("llama"));
-}
-
 TEST(Diffusers, EachClassSharesItsHeadInItsOwnWay) {
   constexpr Pairing kPairing = Pairing::interleaved;
   EXPECT_EQ(diffusers_model("FluxTransformer2DModel"), Rope::axial({{16, 56, 56}, kPairing, 1e4}));

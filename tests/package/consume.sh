@@ -17,7 +17,7 @@ run_programs() {
   for program in "$build"/programs/*; do
     diff <("$program") - <<<"0.5403 0.8415"
     needed=$(readelf --dynamic "$program")
-    if [[ $program == *static ]]; then [[ $needed != *libropekit.so* ]]; else [[ $needed == *libropekit.so.0* ]]; fi
+    if [[ $program == *static ]]; then [[ $needed != *libropekit.so* ]]; else [[ $needed == *libropekit.so.0.3]* ]]; fi
   done
   rm -r "$build/programs"
 }

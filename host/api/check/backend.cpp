@@ -1,7 +1,5 @@
 #include "host/api/check/backend.hpp"
 
-#include "host/api/sized_struct.hpp"
-
 namespace ropekit::detail {
 namespace {
 
@@ -39,8 +37,7 @@ gpu::Target checked_cuda(const ropekit_backend& backend) {
 }  // namespace
 
 Target checked_target(const ropekit_backend* backend) {
-  const SizedStruct fields(backend, "backend");
-  const ropekit_backend& given = *fields;
+  const ropekit_backend& given = checked_struct(backend, "backend");
   if (given.kind < ROPEKIT_BACKEND_HOST || given.kind > ROPEKIT_BACKEND_REFERENCE)
     refuse("backend.kind is ", given.kind, ", but must be host, cuda or reference");
   const bool cuda = given.kind == ROPEKIT_BACKEND_CUDA;

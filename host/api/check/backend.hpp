@@ -1,8 +1,8 @@
 #pragma once
 
+#include "host/api/check/struct_size.hpp"
 #include "host/api/check/tensor.hpp"
 #include "host/api/entry.hpp"
-#include "host/api/sized_struct.hpp"
 #include "host/simd/target.hpp"
 #include "kernels/target.hpp"
 #include "ropekit/c/rope.h"
@@ -33,8 +33,8 @@ template <class Function, class Args>
 ropekit_status enter(const Function& operation, const ropekit_rope* rope, const Args* args,
                      const ropekit_backend* backend, ropekit_error* error) {
   return guarded(error, [&] {
-    const SizedStruct fields(args, "args");
-    operation(required(rope, "rope"), *fields, checked_target(backend));
+    const Args& fields = checked_struct(args, "args");
+    operation(required(rope, "rope"), fields, checked_target(backend));
   });
 }
 

@@ -51,13 +51,13 @@ void store_in(const Argument& rows, const Argument& scale, const Argument& token
 
 CheckedCache::CheckedCache(const ropekit_rotate_and_cache_args& args, const Activation& k,
                            RotateProblem& problem)
-    : options(SizedStruct<ropekit_cache_options>::or_unset(args.cache_options, "cache_options")),
+    : options(checked_struct_or_unset(args.cache_options, "cache_options")),
       k_rows(args.cache.k, "cache.k", cache_dtypes(k)),
       v_rows(args.cache.v, "cache.v", k_rows ? only(k_rows.dtype()) : kAnyDType),
       k_scale(args.cache.k_scale, "k_scale", only(DType::f32)),
       v_scale(args.cache.v_scale, "v_scale", only(DType::f32)),
-      k_token_scales(options->k_token_scales, "k_token_scales", only(DType::f32)),
-      v_token_scales(options->v_token_scales, "v_token_scales", only(DType::f32)),
+      k_token_scales(options.k_token_scales, "k_token_scales", only(DType::f32)),
+      v_token_scales(options.v_token_scales, "v_token_scales", only(DType::f32)),
       slots(args.slots, "slots", kIntegers),
       v(args.v, "v", kAnyDType, v_dim(v_rows, args.v), "cache.v holds heads of") {
   problem.paging = checked_paging(slots, k_rows);

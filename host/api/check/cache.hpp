@@ -1,7 +1,7 @@
 #pragma once
 
 #include "host/api/check/activation.hpp"
-#include "host/api/sized_struct.hpp"
+#include "host/api/check/struct_size.hpp"
 #include "ropekit/c/cache.h"
 
 namespace ropekit::detail {
@@ -11,7 +11,7 @@ struct CheckedCache {
   // Fills in the problem's paging, K's cache, and V.
   CheckedCache(const ropekit_rotate_and_cache_args& args, const Activation& k, RotateProblem& problem);
 
-  SizedStruct<ropekit_cache_options> options;
+  const ropekit_cache_options& options;
   Argument k_rows;
   Argument v_rows;
   Argument k_scale;

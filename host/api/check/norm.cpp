@@ -15,11 +15,11 @@ DTypes weight_dtypes(const Activation& input) {
 
 CheckedNorm::CheckedNorm(const ropekit_rms_norm& given, const ropekit_norm_options* given_options,
                          const NormNames& names, const Activation& input)
-    : options(SizedStruct<ropekit_norm_options>::or_unset(given_options, names.options)),
+    : options(checked_struct_or_unset(given_options, names.options)),
       weight(given.weight, names.weight, weight_dtypes(input)),
-      bias(options->bias, names.bias, weight_dtypes(input)) {
-  norm.centered = options->layer_norm != 0;
-  norm.across_heads = options->across_heads != 0;
+      bias(options.bias, names.bias, weight_dtypes(input)) {
+  norm.centered = options.layer_norm != 0;
+  norm.across_heads = options.across_heads != 0;
   const bool has_options = norm.centered || norm.across_heads || bias;
   if (given.gain == 0 && !weight && given.eps == 0 && given.after_rotation == 0 && !has_options) return;
   if (!input) refuse(names.norm, " is given without ", input.name());

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "host/api/check/activation.hpp"
-#include "host/api/sized_struct.hpp"
+#include "host/api/check/struct_size.hpp"
 
 namespace ropekit::detail {
 
@@ -24,7 +24,7 @@ struct CheckedNorm {
   // Refuses a tensor that is not contiguous with one value for each channel of the norm.
   void require_per_channel(const Argument& tensor) const;
 
-  SizedStruct<ropekit_norm_options> options;
+  const ropekit_norm_options& options;
   Argument weight;
   Argument bias;
   int64_t channels = 0;

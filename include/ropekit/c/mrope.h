@@ -11,8 +11,8 @@ enum {
 };
 
 /* `sections` is a config's mrope_section, which gives the number of pairs for each axis. The call writes one
- * entry of `pair_axis` for each pair, and `*pair_axis_count` receives their number. It never writes more than
- * 256 entries, even in a release whose ROPEKIT_MAX_ROTARY_DIM is larger. */
+ * entry of `pair_axis` for each pair, and `*pair_axis_count` receives their number. Give it room for
+ * ROPEKIT_MAX_ROTARY_DIM / 2 entries. */
 ROPEKIT_API ropekit_status ropekit_mrope_pair_axis(ropekit_mrope_layout layout, const int32_t* sections,
                                                    size_t section_count, int32_t* pair_axis,
                                                    size_t* pair_axis_count, ropekit_error* error);

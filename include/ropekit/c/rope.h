@@ -74,7 +74,7 @@ ROPEKIT_API ropekit_status ropekit_rope_rotary_only(const ropekit_rope* rope, ro
 /* Frees a Rope, and accepts NULL. Launches and captured graphs hold a copy, so they may outlive it. */
 ROPEKIT_API void ropekit_rope_destroy(ropekit_rope* rope);
 
-/* Fills `info`, whose `struct_size` the caller sets first. Nothing is written beyond that size. */
+/* Fills `info`, whose `struct_size` the caller sets first. */
 ROPEKIT_API ropekit_status ropekit_rope_get_info(const ropekit_rope* rope, ropekit_rope_info* info,
                                                  ropekit_error* error);
 

@@ -52,7 +52,6 @@ typedef struct ropekit_rotate_args {
   ropekit_rms_norm q_norm;
   ropekit_rms_norm k_norm;
   int32_t inverse; /* negates the sines and keeps the attention factor, which gives the gradient */
-  int32_t reserved;
   /* A table as two arrays, in place of `table`. Each is [rows, pairs] or [rows, heads, pairs], with any
    * strides. One that could as well be [batch, seq, pairs] is refused unless `ids` or `offsets` pick its
    * rows. */

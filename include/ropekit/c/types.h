@@ -1,9 +1,7 @@
 /* The types that every call shares: statuses, tensor views and back ends.
  *
  * Zero means "unset" in every field, so start from a zeroed struct. If it begins with `struct_size`, set
- * that field to its `sizeof`. A later release may add fields at the end of such a struct, and reads them as
- * zero for a program that was built without them. The other structs never change: their parents gain a
- * pointer to a new struct instead. A `reserved` field stands where padding would, and must be zero.
+ * that field to its `sizeof`. Any other size is refused, since it means other headers than the library's.
  *
  * Beside a field, "unset: x" says that x is used when the field is zero. */
 #ifndef ROPEKIT_C_TYPES_H
@@ -12,7 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define ROPEKIT_VERSION "0.2.0"
+#define ROPEKIT_VERSION "0.3.0"
 
 #ifdef __cplusplus
 #define ROPEKIT_API extern "C" __attribute__((visibility("default")))
@@ -126,7 +124,7 @@ typedef struct ropekit_backend {
   void* cancel_data;
 } ropekit_backend;
 
-/* The version of the loaded library, which may be later than ROPEKIT_VERSION. */
+/* The version of the loaded library, whose last number may differ from that of ROPEKIT_VERSION. */
 ROPEKIT_API const char* ropekit_version(void);
 
 /* The name of a dtype, such as "bf16". */

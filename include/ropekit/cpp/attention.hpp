@@ -10,7 +10,6 @@
 #include "ropekit/cpp/tensor.hpp"
 
 namespace ropekit {
-inline namespace ROPEKIT_RELEASE {
 
 struct AttentionMassArgs {
   Tensor q{};
@@ -26,10 +25,7 @@ struct AttentionMassArgs {
   size_t scratch_bytes = 0;
 };
 
-}  // namespace ROPEKIT_RELEASE
-
 namespace detail {
-inline namespace ROPEKIT_RELEASE {
 
 inline ropekit_attention_mass_args to_c(const AttentionMassArgs& args) {
   return {sizeof(ropekit_attention_mass_args),
@@ -46,10 +42,7 @@ inline ropekit_attention_mass_args to_c(const AttentionMassArgs& args) {
           args.scratch_bytes};
 }
 
-}  // namespace ROPEKIT_RELEASE
 }  // namespace detail
-
-inline namespace ROPEKIT_RELEASE {
 
 // Returns the bytes of scratch that `attention_mass` needs on this back end.
 inline size_t attention_mass_size(const Rope& rope, const AttentionMassArgs& args, const Backend& backend) {
@@ -64,5 +57,4 @@ inline void attention_mass(const Rope& rope, const AttentionMassArgs& args, cons
   detail::call(ropekit_attention_mass, rope.get(), &raw, backend.get());
 }
 
-}  // namespace ROPEKIT_RELEASE
 }  // namespace ropekit

@@ -6,7 +6,6 @@
 #include "ropekit/cpp/error.hpp"
 
 namespace ropekit {
-inline namespace ROPEKIT_RELEASE {
 
 enum class Simd : ropekit_simd {
   best = 0,
@@ -87,5 +86,4 @@ class Backend {
 // Loads every kernel onto a GPU now, so that no later call waits for that.
 inline void warm_up(const Backend& backend) { detail::call(ropekit_warm_up, backend.get()); }
 
-}  // namespace ROPEKIT_RELEASE
 }  // namespace ropekit

@@ -7,7 +7,6 @@
 #include "ropekit/cpp/rotate.hpp"
 
 namespace ropekit {
-inline namespace ROPEKIT_RELEASE {
 
 // The gradients that belong to Q, or to K. The first is read, and the others are written.
 struct Gradients {
@@ -25,10 +24,7 @@ struct BackwardArgs {
   size_t scratch_bytes = 0;
 };
 
-}  // namespace ROPEKIT_RELEASE
-
 namespace detail {
-inline namespace ROPEKIT_RELEASE {
 
 template <class Function, class... Outputs>
 void call_backward(Function function, const Rope& rope, const BackwardArgs& args, const Backend& backend,
@@ -41,10 +37,7 @@ void call_backward(Function function, const Rope& rope, const BackwardArgs& args
   call(function, rope.get(), &raw, backend.get(), outputs...);
 }
 
-}  // namespace ROPEKIT_RELEASE
 }  // namespace detail
-
-inline namespace ROPEKIT_RELEASE {
 
 // Returns the bytes of scratch that `rotate_backward` needs on this back end.
 inline size_t rotate_backward_size(const Rope& rope, const BackwardArgs& args, const Backend& backend) {
@@ -57,5 +50,4 @@ inline void rotate_backward(const Rope& rope, const BackwardArgs& args, const Ba
   detail::call_backward(ropekit_rotate_backward, rope, args, backend);
 }
 
-}  // namespace ROPEKIT_RELEASE
 }  // namespace ropekit

@@ -7,7 +7,6 @@
 #include "ropekit/cpp/rotate.hpp"
 
 namespace ropekit {
-inline namespace ROPEKIT_RELEASE {
 
 struct PagedCache {
   Tensor k{};
@@ -40,26 +39,14 @@ inline void rotate_and_cache(const Rope& rope, const RotateAndCacheArgs& args, c
   const PagedCache& cache = args.cache;
   const detail::RawNorm q_norm(args.q_norm, args.q_layer_norm), k_norm(args.k_norm, args.k_layer_norm);
   const ropekit_cache_options cache_options{sizeof cache_options, cache.k_token_scales, cache.v_token_scales};
-  const bool has_token_scales = cache.k_token_scales.dtype != 0 || cache.v_token_scales.dtype != 0;
-  const ropekit_rotate_and_cache_args raw{sizeof raw,
-                                          args.q,
-                                          args.k,
-                                          args.v,
-                                          args.positions,
-                                          {cache.k, cache.v, cache.k_scale, cache.v_scale},
-                                          args.slots,
-                                          args.table,
-                                          q_norm.norm,
-                                          k_norm.norm,
-                                          args.cos,
-                                          args.sin,
-                                          q_norm.options_if_set(),
-                                          k_norm.options_if_set(),
-                                          args.q_out,
-                                          args.q_out_scale,
-                                          has_token_scales ? &cache_options : nullptr};
+  const ropekit_rotate_and_cache_args raw{
+      sizeof raw,       args.q,          args.k,
+      args.v,           args.positions,  {cache.k, cache.v, cache.k_scale, cache.v_scale},
+      args.slots,       args.table,      q_norm.norm,
+      k_norm.norm,      args.cos,        args.sin,
+      &q_norm.options,  &k_norm.options, args.q_out,
+      args.q_out_scale, &cache_options};
   detail::call(ropekit_rotate_and_cache, rope.get(), &raw, backend.get());
 }
 
-}  // namespace ROPEKIT_RELEASE
 }  // namespace ropekit

@@ -13,7 +13,6 @@
 #include "ropekit/cpp/tensor.hpp"
 
 namespace ropekit {
-inline namespace ROPEKIT_RELEASE {
 
 struct ScoreOptions {
   int64_t num_keys = 0;
@@ -48,10 +47,7 @@ struct BucketsSize {
   size_t scratch_bytes = 0;
 };
 
-}  // namespace ROPEKIT_RELEASE
-
 namespace detail {
-inline namespace ROPEKIT_RELEASE {
 
 inline ropekit_score_options to_c(const ScoreOptions& options) {
   return {sizeof(ropekit_score_options),
@@ -78,10 +74,7 @@ inline ropekit_buckets_args to_c(const BucketsArgs& args, const ropekit_score_op
           args.scratch_bytes};
 }
 
-}  // namespace ROPEKIT_RELEASE
 }  // namespace detail
-
-inline namespace ROPEKIT_RELEASE {
 
 inline void scores(const Rope& rope, const ScoresArgs& args, const Backend& backend) {
   const ropekit_score_options options = detail::to_c(args.options);
@@ -158,5 +151,4 @@ inline std::vector<double> decay_bound(const Rope& rope, const std::vector<int64
   return bounds;
 }
 
-}  // namespace ROPEKIT_RELEASE
 }  // namespace ropekit

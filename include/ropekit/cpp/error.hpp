@@ -7,7 +7,6 @@
 #include "ropekit/cpp/fwd.hpp"
 
 namespace ropekit {
-inline namespace ROPEKIT_RELEASE {
 
 enum class Status : ropekit_status {
   invalid_argument = ROPEKIT_INVALID_ARGUMENT,
@@ -30,10 +29,7 @@ class Error : public std::runtime_error {
   Status status_;
 };
 
-}  // namespace ROPEKIT_RELEASE
-
 namespace detail {
-inline namespace ROPEKIT_RELEASE {
 
 // Calls a function of the C API, supplying its last argument, and throws if it fails.
 template <class Function, class... Args>
@@ -51,6 +47,5 @@ Struct sized() {
   return value;
 }
 
-}  // namespace ROPEKIT_RELEASE
 }  // namespace detail
 }  // namespace ropekit

@@ -8,7 +8,6 @@
 #include "ropekit/cpp/error.hpp"
 
 namespace ropekit {
-inline namespace ROPEKIT_RELEASE {
 
 enum class MropeLayout : ropekit_mrope_layout {
   blocks = ROPEKIT_MROPE_BLOCKS,
@@ -25,5 +24,4 @@ inline std::vector<int32_t> mrope_pair_axis(MropeLayout layout, const std::vecto
   return pair_axis;
 }
 
-}  // namespace ROPEKIT_RELEASE
 }  // namespace ropekit

@@ -8,7 +8,6 @@
 #include "ropekit/cpp/tensor.hpp"
 
 namespace ropekit {
-inline namespace ROPEKIT_RELEASE {
 
 enum class Gain : ropekit_gain {
   weight = ROPEKIT_GAIN_WEIGHT,
@@ -31,10 +30,7 @@ struct LayerNorm {
   double eps = 1e-6;
 };
 
-}  // namespace ROPEKIT_RELEASE
-
 namespace detail {
-inline namespace ROPEKIT_RELEASE {
 
 // An operand's norm, as the two structs of the C API.
 struct RawNorm {
@@ -52,15 +48,9 @@ struct RawNorm {
     }
   }
 
-  // It is null for a plain RMS norm, so that such a call also runs on a library from before the options.
-  [[nodiscard]] const ropekit_norm_options* options_if_set() const {
-    return options.across_heads != 0 || options.layer_norm != 0 ? &options : nullptr;
-  }
-
   ropekit_rms_norm norm{};
   ropekit_norm_options options = sized<ropekit_norm_options>();
 };
 
-}  // namespace ROPEKIT_RELEASE
 }  // namespace detail
 }  // namespace ropekit

@@ -12,7 +12,6 @@
 #include "ropekit/cpp/scaling.hpp"
 
 namespace ropekit {
-inline namespace ROPEKIT_RELEASE {
 
 enum class Pairing : ropekit_pairing {
   unset = 0,
@@ -61,10 +60,7 @@ struct LengthRange {
   [[nodiscard]] bool contains(int64_t seq_len) const { return lo <= seq_len && seq_len <= hi; }
 };
 
-}  // namespace ROPEKIT_RELEASE
-
 namespace detail {
-inline namespace ROPEKIT_RELEASE {
 
 // The C structs that these functions return point into the arguments, which must outlive them.
 inline ropekit_rope_options raw_options(const RopeOptions& options, const ropekit_scaling& scaling) {
@@ -133,10 +129,7 @@ inline std::vector<std::string> layer_types(const ropekit_config_options& option
   return names;
 }
 
-}  // namespace ROPEKIT_RELEASE
 }  // namespace detail
-
-inline namespace ROPEKIT_RELEASE {
 
 // Returns the layer types that have rope settings of their own, sorted. It is empty if one set serves all.
 inline std::vector<std::string> config_layer_types(const std::string& path,
@@ -251,5 +244,4 @@ class Rope {
   ropekit_rope_info info_ = detail::sized<ropekit_rope_info>();
 };
 
-}  // namespace ROPEKIT_RELEASE
 }  // namespace ropekit

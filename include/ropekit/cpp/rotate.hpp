@@ -11,7 +11,6 @@
 #include "ropekit/cpp/tensor.hpp"
 
 namespace ropekit {
-inline namespace ROPEKIT_RELEASE {
 
 // Says where each token stands. The first token's position, or a tensor of ids, converts to it implicitly.
 struct Positions : ropekit_positions {
@@ -48,10 +47,7 @@ struct RotateArgs {
   Tensor k_out_scale{};
 };
 
-}  // namespace ROPEKIT_RELEASE
-
 namespace detail {
-inline namespace ROPEKIT_RELEASE {
 
 // The C API's struct, with the structs that it points to.
 class RawRotateArgs {
@@ -59,23 +55,9 @@ class RawRotateArgs {
   explicit RawRotateArgs(const RotateArgs& args)
       : q_(args.q_norm, args.q_layer_norm),
         k_(args.k_norm, args.k_layer_norm),
-        raw_{sizeof raw_,
-             args.q,
-             args.k,
-             args.positions,
-             args.q_out,
-             args.k_out,
-             args.table,
-             q_.norm,
-             k_.norm,
-             args.inverse,
-             0,
-             args.cos,
-             args.sin,
-             q_.options_if_set(),
-             k_.options_if_set(),
-             args.q_out_scale,
-             args.k_out_scale} {}
+        raw_{sizeof raw_, args.q,      args.k,           args.positions,  args.q_out, args.k_out,
+             args.table,  q_.norm,     k_.norm,          args.inverse,    args.cos,   args.sin,
+             &q_.options, &k_.options, args.q_out_scale, args.k_out_scale} {}
   RawRotateArgs(const RawRotateArgs&) = delete;
   RawRotateArgs& operator=(const RawRotateArgs&) = delete;
 
@@ -87,10 +69,7 @@ class RawRotateArgs {
   ropekit_rotate_args raw_;
 };
 
-}  // namespace ROPEKIT_RELEASE
 }  // namespace detail
-
-inline namespace ROPEKIT_RELEASE {
 
 inline void rotate(const Rope& rope, const RotateArgs& args, const Backend& backend) {
   detail::call(ropekit_rotate, rope.get(), detail::RawRotateArgs(args).get(), backend.get());
@@ -132,5 +111,4 @@ inline void permute(const Rope& rope, const PermuteArgs& args, const Backend& ba
   detail::call(ropekit_permute, rope.get(), &raw, backend.get());
 }
 
-}  // namespace ROPEKIT_RELEASE
 }  // namespace ropekit

@@ -9,7 +9,6 @@
 #include "ropekit/cpp/error.hpp"
 
 namespace ropekit {
-inline namespace ROPEKIT_RELEASE {
 
 enum class Scheme : ropekit_scheme {
   unscaled = ROPEKIT_SCHEME_DEFAULT,
@@ -70,10 +69,7 @@ struct ProportionalScaling {
 using Scaling = std::variant<std::monostate, LinearScaling, DynamicNtkScaling, NtkAlphaScaling, YarnScaling,
                              Llama3Scaling, LongRopeScaling, ProportionalScaling>;
 
-}  // namespace ROPEKIT_RELEASE
-
 namespace detail {
-inline namespace ROPEKIT_RELEASE {
 
 // The result points into `scaling`.
 inline ropekit_scaling raw_scaling(const Scaling& scaling) {
@@ -116,6 +112,5 @@ inline ropekit_scaling raw_scaling(const Scaling& scaling) {
   return raw;
 }
 
-}  // namespace ROPEKIT_RELEASE
 }  // namespace detail
 }  // namespace ropekit

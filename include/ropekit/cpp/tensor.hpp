@@ -9,7 +9,6 @@
 #include "ropekit/cpp/error.hpp"
 
 namespace ropekit {
-inline namespace ROPEKIT_RELEASE {
 
 enum class DType : ropekit_dtype {
   f32 = ROPEKIT_F32,
@@ -90,5 +89,4 @@ struct Tensor : ropekit_tensor {
   }
 };
 
-}  // namespace ROPEKIT_RELEASE
 }  // namespace ropekit

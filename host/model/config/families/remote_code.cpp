@@ -18,10 +18,10 @@ constexpr Dialect kChatGlm{.own_keys = OwnKeys::chatglm,
 constexpr Dialect kGte{.quirks = kIgnoresHeadDim,
                        .rotates_if = {"position_embedding_type", R"("rope")", true}};
 constexpr Dialect kInternLm{.quirks = kIgnoresHeadDim, .own_keys = OwnKeys::internlm, .theta_key = ""};
-constexpr LayerRule kMimoRules[] = {{"full_attention", "rope_theta", 0, true},
-                                    {"sliding_attention", "swa_rope_theta", 0, false}};
+constexpr LayerRule kMimoRemoteRules[] = {{"full_attention", "rope_theta", 0, true},
+                                          {"sliding_attention", "swa_rope_theta", 0, false}};
 constexpr Dialect kMimo2{
-    .quirks = kNeverScaled | kOwnThetaKeysWin, .partial = Partial::padded, .layer_rules = kMimoRules};
+    .quirks = kNeverScaled | kOwnThetaKeysWin, .partial = Partial::padded, .layer_rules = kMimoRemoteRules};
 constexpr Dialect kMiniMax01{.rotary_dim_key = "rotary_dim"};
 constexpr Dialect kMolmo{.quirks = kIgnoresHeadDim, .other_pairing_if = {"rope_impl", {R"("interleave")"}}};
 constexpr Dialect kNemotronNas{

@@ -2,7 +2,7 @@
 
 To check them, install that release with transformers 5.17, and run this from the repository's root:
 
-    PYTHONPATH=tests/python/support python tests/abi/format1/record.py
+    PYTHONPATH=tests/python/support python tests/stored/format1/record.py
 """
 
 import gzip

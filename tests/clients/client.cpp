@@ -1,6 +1,4 @@
-// A C++17 program written for release 0.1.0. It is built with that release's headers, and with today's.
-//
-//   client host|reference
+// A C++17 program that follows the manual, on the host and reference back ends.
 //
 // Aggregates are filled by position on purpose, so that a field added anywhere but last breaks this program.
 #include <cmath>
@@ -89,14 +87,13 @@ void use_the_device_header(const Rope& rope) {
 
 }  // namespace
 
-int main(int argc, char** argv) try {
-  check(argc >= 2, "the back end is named");
-  const Backend backend =
-      std::string(argv[1]) == "host" ? Backend(Host{1, nullptr, nullptr, Simd::best}) : Backend(Reference{});
+int main() try {
   const Rope rope({4, Pairing::split_half, 4, 0, 0, {}, 0, {}, LinearScaling{2}, 0});
   build_ropes(rope);
-  rotate_keys(rope, backend);
-  measure_decay(rope, backend);
+  for (const Backend& backend : {Backend(Host{1, nullptr, nullptr, Simd::best}), Backend(Reference{})}) {
+    rotate_keys(rope, backend);
+    measure_decay(rope, backend);
+  }
   use_the_device_header(rope);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

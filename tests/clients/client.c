@@ -1,6 +1,4 @@
-/* A C program written for release 0.1.0, which passes every struct of that release to the library.
- *
- *   client host|reference [raised-limits]
+/* A C program that follows the manual, on the host and reference back ends.
  *
  * Each struct ends where an inaccessible page begins, so a library that reads or writes past it crashes. */
 #include <math.h>
@@ -76,7 +74,7 @@ static void read_configs(void) {
 }
 
 static void load_a_stored_rope(void) {
-  /* Release 0.1.0 serializes a LongRoPE with three axes as these bytes. Never regenerate them. */
+  /* These bytes are a LongRoPE with three axes, in format 1. Never regenerate them. */
   static const char stored[] =
       "ROPE\x01\0\x02\x06\x08\0\x04\0\x02\0\0\0\0\0\0\0\xf8\x3f\x11\0\0\0\0\0\0\0"
       "\xff\xff\xff\xff\xff\xff\xff\x7f\0\0\0\0\0\0\xe0\x3f\0\0\0\0\0\0\xc0\x3f\0\x02";
@@ -149,8 +147,7 @@ static void measure_decay(const ropekit_rope* rope, const ropekit_backend* backe
   CHECK(theta == 100);
 }
 
-/* With `raised`, the library's own limits are above this program's. */
-static void stay_within_limits(int raised) {
+static void stay_within_limits(void) {
   enum { kRoom = ROPEKIT_MAX_ROTARY_DIM / 2 };
   static const int32_t zeros[kRoom];
   int32_t* pair_axis = at_page_end(zeros, sizeof zeros);
@@ -161,30 +158,19 @@ static void stay_within_limits(int raised) {
   const int32_t too_many[] = {kRoom, 1};
   CHECK(ropekit_mrope_pair_axis(ROPEKIT_MROPE_BLOCKS, too_many, 2, pair_axis, &count, &error) ==
         ROPEKIT_INVALID_ARGUMENT);
-  if (!raised) return;
-
-  ropekit_rope* wide = NULL;
-  CALL(ropekit_rope_create,
-       FENCED(ropekit_rope_options, .head_dim = ROPEKIT_MAX_ROTARY_DIM + 2, .pairing = ROPEKIT_SPLIT_HALF,
-              .theta = 4),
-       &wide);
-  ropekit_rope_info* info = FENCED(ropekit_rope_info, .rotary_dim = 0);
-  CHECK(ropekit_rope_get_info(wide, info, &error) == ROPEKIT_INVALID_ARGUMENT && info->rotary_dim == 0);
-  CHECK(strstr(error.message, "rebuild") != NULL);
-  ropekit_rope_destroy(wide);
 }
 
-int main(int argc, char** argv) {
-  CHECK(argc >= 2);
-  const ropekit_backend* backend =
-      FENCED(ropekit_backend,
-             .kind = strcmp(argv[1], "host") == 0 ? ROPEKIT_BACKEND_HOST : ROPEKIT_BACKEND_REFERENCE);
+int main(void) {
   ropekit_rope* rope = create_rope();
-  rotate(rope, backend);
-  measure_decay(rope, backend);
+  const ropekit_backend_kind kinds[] = {ROPEKIT_BACKEND_HOST, ROPEKIT_BACKEND_REFERENCE};
+  for (int i = 0; i < 2; ++i) {
+    const ropekit_backend* backend = FENCED(ropekit_backend, .kind = kinds[i]);
+    rotate(rope, backend);
+    measure_decay(rope, backend);
+  }
   CHECK(describe_and_destroy(rope, 0.5).rotary_dim == 4);
   read_configs();
   load_a_stored_rope();
-  stay_within_limits(argc > 2);
+  stay_within_limits();
   return 0;
 }
