@@ -28,6 +28,18 @@ if(ROPEKIT_SANITIZE)
   add_link_options(-fsanitize=${ROPEKIT_SANITIZE})
 endif()
 
+# Compiles each folder of a target's sources as one file, for code whose headers take longer than its own lines.
+# scripts/lint reads folders in the same way.
+function(ropekit_compile_by_folder target)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER "${target}/${folder}" group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+endfunction()
+
 add_library(ropekit_internal_headers INTERFACE)
 target_include_directories(ropekit_internal_headers INTERFACE ${PROJECT_SOURCE_DIR}/include
                                                               ${PROJECT_SOURCE_DIR})

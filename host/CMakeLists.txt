@@ -7,6 +7,7 @@ add_library(ropekit_api OBJECT
   api/check/norm.cpp api/check/output.cpp api/check/score.cpp api/check/slots.cpp api/check/table.cpp
   api/check/tensor.cpp)
 target_link_libraries(ropekit_api PRIVATE ropekit_internal_headers ropekit_json)
+ropekit_compile_by_folder(ropekit_api)
 
 add_library(ropekit_reference OBJECT
   reference/backward.cpp reference/decay.cpp reference/number.cpp reference/rotation.cpp reference/steps.cpp)

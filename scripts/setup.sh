@@ -77,6 +77,24 @@ need_test_tools() {
   PATH=$PATH:$root/.venv/disassembler/nvidia/cu13/bin
 }
 
+need_wheel_tools() {
+  need_build_tools
+  need_python scikit-build-core nanobind
+  need_python uv # pip takes minutes to unpack torch.
+}
+
+need_lint_tools() {
+  need_test_tools
+  need_wheel_tools
+  need_packages clang-format clang-tidy
+}
+
+# install_torch [UV_OPTION...]: torch, the Python linters, and the oldest transformers and diffusers that ropekit allows.
+install_torch() {
+  uv pip install --quiet --python .venv "$@" -r pyproject.toml --extra transformers --extra lint \
+    "torch==2.16.*" "transformers==5.17.*" "diffusers==0.40.*" accelerate peft
+}
+
 # download_wheels FOLDER REQUIREMENT...: for the Python of a GPU machine, which is 3.12 unless GPU_PYTHON says otherwise.
 download_wheels() {
   pip download --quiet --disable-pip-version-check --no-deps --only-binary=:all: --python-version "${GPU_PYTHON:-3.12}" \
@@ -122,10 +140,47 @@ configure() {
   output=$(cmake --preset "$@" 2>&1) || { echo "$output" >&2; exit 1; }
 }
 
+# Configures build/dev as scripts/test does: for this machine's GPU, or for sm_90 if it has none.
+configure_tests() {
+  local architectures=90
+  has_gpu && architectures=native
+  cuda_options=(-DROPEKIT_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES="$architectures")
+  configure dev "${cuda_options[@]}" "$@"
+}
+
 # configure_for_gpu ARCHITECTURE [CMAKE_OPTION...]: sets `build` to a build for that architecture. For sm_90 it is the
 # one that scripts/test makes where there is no GPU, with the options that it was given, so nothing is compiled twice.
 configure_for_gpu() {
   build=build/dev
   [[ $1 == 90 ]] || build=build/sm_$1
   configure dev -B "$build" -DROPEKIT_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES="$1" "${@:2}"
+}
+
+# Runs a command without address randomisation, which can collide with the sanitizers' shadow memory. Some containers
+# forbid that setting.
+at_fixed_addresses() {
+  if setarch --addr-no-randomize true 2>/dev/null; then setarch --addr-no-randomize "$@"; else "$@"; fi
+}
+
+# run_ctest PRESET [CTEST_OPTION...]
+run_ctest() { at_fixed_addresses ctest --parallel "$(nproc)" --preset "$@"; }
+
+# start_job NAME COMMAND...: runs the command beside the script, and holds its output back for `finish_job NAME`.
+# A job has a process group of its own, so that all of it stops when the script ends early.
+declare -A running_jobs=()
+start_job() {
+  mkdir -p build/jobs
+  set -m
+  "${@:2}" </dev/null >"build/jobs/$1.log" 2>&1 &
+  set +m
+  running_jobs[$1]=$!
+  trap 'for job in "${running_jobs[@]}"; do kill -- "-$job" 2>/dev/null || true; done' EXIT
+}
+
+finish_job() {
+  local status=0
+  wait "${running_jobs[$1]}" || status=$?
+  unset "running_jobs[$1]"
+  cat "build/jobs/$1.log"
+  return "$status"
 }

@@ -7,3 +7,4 @@ add_library(ropekit_model OBJECT
   config/families/diffusers.cpp config/families/refused.cpp config/families/remote_code.cpp
   config/families/transformers.cpp config/families/vision.cpp config/families/wrappers.cpp)
 target_link_libraries(ropekit_model PRIVATE ropekit_internal_headers ropekit_json)
+ropekit_compile_by_folder(ropekit_model)

@@ -7,22 +7,29 @@ target_include_directories(emulator BEFORE PUBLIC include)
 target_include_directories(emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(emulator PRIVATE Boost::context PUBLIC ropekit_internal_headers)
 set_source_files_properties(scheduler.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+
+# Emulated code is always sanitized, whatever the rest of the build is, so one build of it serves every test. A GPU
+# faults on a misaligned access, so each build checks for that.
 if(ROPEKIT_SANITIZE MATCHES thread)
   target_compile_definitions(emulator PUBLIC ROPEKIT_EMULATOR_TSAN)
-elseif(ROPEKIT_SANITIZE MATCHES address)
+  set(sanitizers -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+else()
   target_compile_definitions(emulator PUBLIC ROPEKIT_EMULATOR_ASAN)
+  target_link_options(emulator PUBLIC -fsanitize=address,undefined)
+  # The checks that are left out are slow to compile, and ASan still checks every access.
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize-address-use-after-scope
+                 -fno-sanitize=null,pointer-overflow,object-size,vptr)
 endif()
+target_compile_options(emulator PRIVATE ${sanitizers})
 
-# Adds .cu files to a target as C++. A GPU faults on a misaligned access, so these trap on one in every build.
+# Adds .cu files to a target as C++.
 function(ropekit_emulate target)
   target_sources(${target} PRIVATE ${ARGN})
   set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX)
   target_link_libraries(${target} PRIVATE emulator)
   # Registers that a GPU thread leaves unset on an untaken branch look uninitialised to GCC.
-  target_compile_options(${target} PRIVATE -O1 -fno-strict-aliasing $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-  if(NOT ROPEKIT_SANITIZE MATCHES undefined)
-    target_compile_options(${target} PRIVATE -fsanitize=alignment -fsanitize-undefined-trap-on-error)
-  endif()
+  target_compile_options(${target} PRIVATE -O1 -g1 -fno-strict-aliasing ${sanitizers}
+                                           $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 endfunction()
 
 add_library(emulated_kernels OBJECT)

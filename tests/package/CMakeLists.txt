@@ -16,9 +16,6 @@ add_test(NAME Package.EmbedsWithoutCudaAndLeaksNoSettings
 set_tests_properties(Package.EmbedsWithoutCudaAndLeaksNoSettings PROPERTIES
   ENVIRONMENT CONSUMER_BUILD=${PROJECT_BINARY_DIR}-embedded)
 
-find_package(Python3 REQUIRED COMPONENTS Interpreter)
-add_test(NAME Package.FoldersDependDownwardOnly COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_layers.py)
-
 if(ROPEKIT_WITH_CUDA)
   add_test(NAME Package.KeepsItsDefaultArchitecturesWhenConfiguredAgain
            COMMAND bash -c [[rm -rf again && cmake -B again "$@" >/dev/null && cmake again]] --
@@ -27,3 +24,11 @@ if(ROPEKIT_WITH_CUDA)
   set_tests_properties(Package.KeepsItsDefaultArchitecturesWhenConfiguredAgain PROPERTIES
     ENVIRONMENT_MODIFICATION CUDAARCHS=unset: PASS_REGULAR_EXPRESSION "architectures 75-real.80-real.89-real.90")
 endif()
+
+# The tests above configure or build whole projects, so they are left to scripts/test-release.
+get_directory_property(slow_tests TESTS)
+set_tests_properties(${slow_tests} PROPERTIES LABELS release)
+
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+add_test(NAME Package.FoldersDependDownwardOnly COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_layers.py)
+add_test(NAME Package.ExportsTheCApiAlone COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_exports.sh $<TARGET_FILE:ropekit>)

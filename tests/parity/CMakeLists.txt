@@ -19,11 +19,10 @@ endfunction()
 add_parity(host host ropekit_static)
 if(TARGET emulator)
   add_parity(emulated cuda ropekit_emulated emulator)
-  if(NOT ROPEKIT_SANITIZE) # A launch plan depends on the size of the GPU, and this is an H100's.
-    add_test(NAME EveryKernel.IsReachedOn132Multiprocessors COMMAND emulated_parity --gtest_filter=EveryKernel.*)
-    set_tests_properties(EveryKernel.IsReachedOn132Multiprocessors PROPERTIES
-                         ENVIRONMENT ROPEKIT_EMULATED_MULTIPROCESSORS=132 LABELS emulated)
-  endif()
+  # A launch plan depends on the size of the GPU, and this is an H100's.
+  add_test(NAME EveryKernel.IsReachedOn132Multiprocessors COMMAND emulated_parity --gtest_filter=EveryKernel.*)
+  set_tests_properties(EveryKernel.IsReachedOn132Multiprocessors PROPERTIES
+                       ENVIRONMENT ROPEKIT_EMULATED_MULTIPROCESSORS=132 LABELS emulated)
 endif()
 if(ROPEKIT_WITH_CUDA)
   add_parity(gpu cuda ropekit CUDA::cudart_static)
