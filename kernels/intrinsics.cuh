@@ -22,10 +22,10 @@ __device__ __forceinline__ void await_earlier_work([[maybe_unused]] bool depende
 }
 
 // A barrier for a block of `threads`, whose warps may reach it through different calls. __syncthreads does
-// not allow that, but a numbered barrier does.
+// not allow that, but PTX's unaligned barrier does.
 __device__ __forceinline__ void meet_from_any_branch([[maybe_unused]] uint32_t threads) {
 #ifdef __CUDA_ARCH__
-  asm volatile("bar.sync 0, %0;" ::"r"(threads) : "memory");
+  asm volatile("barrier.sync 0, %0;" ::"r"(threads) : "memory");
 #else
   __syncthreads();
 #endif

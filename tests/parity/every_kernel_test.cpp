@@ -30,7 +30,9 @@ std::vector<Scenario> token_calls(Scenario plain) {
   add(store, normalize({.layer_norm = true}));
   add(store, normalize({.across_heads = true}));
   add(add(store, normalize({.after_rotation = true})), quantize);
-  add(add(add(store, normalize({})), quantize), [](Scenario& s) { s.token_scales = true; });
+  const Scenario fused = add(store, normalize({}));
+  add(add(fused, quantize), [](Scenario& s) { s.token_scales = true; });
+  add(fused, [](Scenario& s) { s.out_layout = Layout::bshd, s.out_dtype = DType::f8_e4m3; });
   const Scenario shift =
       add(plain, [](Scenario& s) { s.call = Call::shift_slots, s.batch = 1, s.q_heads = 0; });
   const Scenario shift_codes =
@@ -41,6 +43,10 @@ std::vector<Scenario> token_calls(Scenario plain) {
   add(add(store, resize(24)), resize(20));
   add(plain, resize(20));
   add(shift_codes, resize(24));
+  add(store, [](Scenario& s) {  // This head is too wide for the usual vectors.
+    s.rope.rotary_dim = s.rope.head_dim, s.v_dim = 32;
+    s.rope.head_dim = s.dtype == DType::f32 ? 512 : 576;
+  });
   return calls;
 }
 
@@ -53,7 +59,8 @@ void reach_token_kernel(const Device& device, Scenario plain) {
       EXPECT_TRUE(matches_oracle(device, call));
       // At prefill, only the plain rotation is compiled for interleaved pairs alone.
       const bool is_plain = call.call == Call::rotate && !call.q_norm;
-      if (head_dim == 32 && (is_plain || call.rope.pairing == Pairing::split_half)) {
+      if (call.rope.head_dim <= 32 && head_dim == 32 &&
+          (is_plain || call.rope.pairing == Pairing::split_half)) {
         EXPECT_TRUE(matches_oracle(device, filling(device, call)));
       }
     }
@@ -86,9 +93,13 @@ void launch_the_rest(const Device& device) {
   std::vector<Tensor> rows;
   for (const DType dtype : {DType::f32, DType::f16, DType::bf16, DType::f8_e4m3, DType::i64})
     rows.push_back(space.array(dtype, 2).view({1, 2}));
+  const Rope rope16({.head_dim = 16, .pairing = Pairing::split_half, .theta = 1e4});
+  const Tensor codes = space.array(DType::i8, 16).view({1, 1, 16}),
+               scale = space.array(DType::f32, 1).view({1, 1});
   space.run([&](const Backend& on) {
     for (int i = 0; i < 3; ++i) write_table(rope, {rows[i]}, on);
     for (const Tensor& row : rows) permute(rope, {row, Pairing::interleaved, -1}, on);
+    shift(rope16, {codes, 1, {}, {}, scale}, on);
     first_negative(rope, {10, static_cast<int64_t*>(rows.back().data)}, on);
   });
 }

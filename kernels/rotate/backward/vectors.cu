@@ -7,6 +7,22 @@
 
 namespace ropekit::detail::gpu {
 
+// Subtracts the mean of a team's values. A second pass takes off what the rounded mean has left, so that
+// values far from zero keep their digits. The whole warp must call this.
+template <int kCount, int kPasses = 2>
+static __device__ __forceinline__ void subtract_mean(float* values, int rank, int team_size,
+                                                     float one_over_channels) {
+  ROPEKIT_NO_UNROLL
+  for (int pass = 0; pass < kPasses; ++pass) {
+    float sum = values[0];
+    ROPEKIT_UNROLL
+    for (int i = 1; i < kCount; ++i) sum += values[i];
+    const float mean = sum_over_team(sum, rank, team_size) * one_over_channels;
+    ROPEKIT_UNROLL
+    for (int i = 0; i < kCount; ++i) values[i] -= mean;
+  }
+}
+
 template <class T, bool kInterleaved>
 class BackwardThread {
  public:

@@ -7,7 +7,8 @@
 
 namespace ropekit::detail::gpu {
 
-// It does nothing for an operand with no cache. The whole warp must call every method.
+// An FP8 output counts as a cache too, in which token t has slot t. This does nothing for an operand with
+// neither. The whole warp must call every method.
 template <class K>
 class CacheRow {
  public:

@@ -2,8 +2,8 @@
 // where real models would otherwise pay for features that they do not use.
 #pragma once
 
+#include "kernels/rotate/call.hpp"
 #include "kernels/rotate/token/features.hpp"
-#include "ropekit/detail/portable.hpp"
 
 namespace ropekit::detail::gpu {
 
@@ -26,65 +26,73 @@ inline constexpr Features kEither = kSplit | kInterleaved;
 inline constexpr Features kPositions = kIds | kWideIds | kAxes | kShift;
 inline constexpr Features kRotate = kPositions | kTable | kOutput | kSeparateOutput;
 inline constexpr Features kRows = kSlots | kPlainChannels | kIdleRanks;
-inline constexpr Features kStep = kRotate | kRagged | kRows;  // A language model's, without its formats.
+inline constexpr Features kLanguage = kRotate | kRagged | kRows;  // A language model's, without its formats.
 inline constexpr Features kRmsNorm = kNormBefore | kNormOfHead;
 inline constexpr Features kFp8 = kQuantizedCache | kGivenScale;
-inline constexpr Features kComputed = kQuantizedCache | kTokenScales | kCacheByWords;
+inline constexpr Features kTokenScaled = kQuantizedCache | kTokenScales | kCacheByWords;
 
-inline constexpr Features kFusedFp8 = kStep | kRmsNorm | kNormAfter | kFp8 | kScaleInNorm;
-inline constexpr Features kFusedComputed = kStep | kRmsNorm | kComputed | kScaleAcrossHeads | kEither;
+inline constexpr Features kFusedFp8 = kLanguage | kRmsNorm | kNormAfter | kFp8 | kScaleInNorm;
+inline constexpr Features kFusedTokenScaled =
+    kLanguage | kRmsNorm | kTokenScaled | kScaleAcrossHeads | kEither;
 inline constexpr Features kImage = kRotate | kFractions | kNormBefore | kEither;
 inline constexpr Features kShiftRows = kPositions | kRows | kReadsCache | kEither;
 inline constexpr Features kOwnAngles = kHeadTables | kStridedTables;
-inline constexpr Features kAligned = kEverything & ~kActivationsByWords;
+inline constexpr Features kAllButWords = kEverything & ~kActivationsByWords;
 
 // A call takes the first instance that has all that it needs, so the leanest come first.
 inline constexpr Instance kInstances[] = {
-    // f16 and bf16 at decode.
+    // f16 and bf16 at decode. The common calls have one for each pairing, and one for large heads.
     {2, 8, Layout::decode, kRotate | kRagged | kSplitHalves},
     {2, 8, Layout::decode, kRotate | kRagged | kInterleaved},
     {2, 8, Layout::decode, kRotate | kRagged | kSplit},
-    {2, 8, Layout::decode, kStep | kCopiedCache | kSplitHalves},
-    {2, 8, Layout::decode, kStep | kCopiedCache | kInterleaved},
-    {2, 8, Layout::decode, kStep | kCopiedCache | kSplit},
+    {2, 8, Layout::decode, kLanguage | kCopiedCache | kSplitHalves},
+    {2, 8, Layout::decode, kLanguage | kCopiedCache | kInterleaved},
+    {2, 8, Layout::decode, kLanguage | kCopiedCache | kSplit},
     {2, 8, Layout::decode, kFusedFp8 | kCopiedCache | kSplitHalves},
     {2, 8, Layout::decode, kFusedFp8 | kCopiedCache | kInterleaved},
     {2, 8, Layout::decode, kFusedFp8 | kCopiedCache | kSplit},
     {2, 8, Layout::decode, kShiftRows | kCopiedCache},
-    {2, 8, Layout::decode, kFusedComputed},
-    {2, 8, Layout::decode, kAligned},
+    {2, 8, Layout::decode, kFusedTokenScaled},
+    {2, 8, Layout::decode, kAllButWords},
     // Language models at prefill.
     {2, 8, Layout::prefill, kRotate | kSplit},
     {2, 8, Layout::prefill, kRotate | kInterleaved},
     {2, 8, Layout::prefill, kRotate | kRagged | kEither},
-    {2, 8, Layout::prefill, kStep | kCopiedCache | kReadsCache | kEither},
-    {2, 8, Layout::prefill, kStep | kRmsNorm | kNormAfter | kCopiedCache | kEither},
-    {2, 8, Layout::prefill, kStep | kRmsNorm | kFp8 | kSplit},
+    {2, 8, Layout::prefill, kLanguage | kCopiedCache | kReadsCache | kEither},
+    {2, 8, Layout::prefill, kLanguage | kRmsNorm | kNormAfter | kCopiedCache | kEither},
+    {2, 8, Layout::prefill, kLanguage | kRmsNorm | kFp8 | kSplit},
     {2, 8, Layout::prefill, kFusedFp8 | kEither},
-    {2, 8, Layout::prefill, kFusedComputed},
-    // CogVideoX, Wan, OLMo, all else, and LTX-Video.
+    {2, 8, Layout::prefill, kFusedTokenScaled},
+    {2, 8, Layout::prefill, kFusedFp8 | kFusedTokenScaled | kCopiedCache},  // Formats that are mixed.
+    {2, 8, Layout::prefill,
+     kLanguage | kNormBefore | kNormAcrossHeads | kCopiedCache | kFp8 | kSplit},  // OLMo.
+    // Image and video models: CogVideoX, Wan, and LTX-Video.
     {2, 8, Layout::prefill, kImage | kNormOfHead | kLayerNorm},
     {2, 8, Layout::prefill, kImage | kNormAcrossHeads | kHeadTables},
-    {2, 8, Layout::prefill, kStep | kNormBefore | kNormAcrossHeads | kCopiedCache | kFp8 | kSplit},
-    {2, 8, Layout::prefill,
-     kEverything & ~kOwnAngles},  // With all of it, a thread would run out of registers.
     {2, 8, Layout::prefill,
      kImage | kNormOfHead | kNormAcrossHeads | kOwnAngles | kPlainChannels | kIdleRanks},
-    // Narrow vectors: vision towers' heads of 72 or 88, and Pythia's 20 rotary channels.
+    // All else. With each head's own angles too, a thread would run out of registers.
+    {2, 8, Layout::prefill, kEverything & ~kOwnAngles},
+    // MLA's absorbed heads of 576.
+    {2, 16, Layout::prefill, kLanguage | kCopiedCache | kFp8 | kEither},
+    // Vision towers' heads of 72 or 88.
     {2, 4, Layout::prefill, kRotate | kEither},
     {2, 4, Layout::prefill, kRotate | kRmsNorm | kEither},
-    {2, 4, Layout::prefill, kAligned},
+    {2, 4, Layout::prefill, kAllButWords},
+    // Pythia's 20 rotary channels.
     {2, 2, Layout::prefill, kRotate | kEither},
-    {2, 2, Layout::prefill, kAligned},
-    // f32.
+    {2, 2, Layout::prefill, kAllButWords},
+    // f32. The widest is for Gemma 4's heads of 512.
     {4, 4, Layout::decode, kRotate | kRagged | kEither},
     {4, 4, Layout::prefill, kRotate | kEither},
     {4, 4, Layout::prefill, kEverything},
-    {4, 2, Layout::prefill, kAligned},
+    {4, 8, Layout::prefill, kLanguage | kRmsNorm | kCopiedCache | kEither},
+    {4, 2, Layout::prefill, kAllButWords},
     // Shifts of FP8 and int8.
-    {1, 8, Layout::decode, kShiftRows | kComputed},
-    {1, 8, Layout::prefill, kShiftRows | kComputed},
-    {1, 4, Layout::prefill, kShiftRows | kComputed},
+    {1, 8, Layout::decode, kShiftRows | kQuantizedCache},
+    {1, 8, Layout::decode, kShiftRows | kTokenScaled},
+    {1, 8, Layout::prefill, kShiftRows | kTokenScaled},
+    {1, 4, Layout::prefill, kShiftRows | kTokenScaled},
 };
 
 }  // namespace sets
@@ -95,6 +103,11 @@ using sets::kInstances;
 // each.
 ROPEKIT_HD constexpr bool is_general(Features features) {
   return (features & (kStridedTables | kActivationsByWords)) != 0;
+}
+
+// The most heads that a team takes at prefill. A thread holds their data in 32 registers.
+ROPEKIT_HD constexpr int most_team_heads(int vector_bytes) {
+  return vector_bytes > kVectorBytes ? kMaxTeamHeads / 2 : kMaxTeamHeads;
 }
 
 // Without these features a thread fits in 64 registers at prefill, and so twice as many are resident.

@@ -68,7 +68,7 @@ static __global__ void __launch_bounds__(kMaxTokenWarps* kWarpLanes, kResidentBl
     constexpr bool kNormalizes = decltype(normalizes)::value;
     const bool keeps_dtype = !K::has(kQuantizedCache) || shares.needs(kOutput | kCopiedCache);
     const bool shuffles = kNormalizes || K::has(kTokenScales);
-    shares.for_each_head_at_length(shuffles ? shares.heads : usable_heads, [&](int h) {
+    shares.unroll_or_loop_over_heads(shuffles ? shares.heads : usable_heads, [&](int h) {
       typename K::Packed packed = take_first(held);
       float values[K::kValues];
       cache.widen(packed, values);

@@ -111,9 +111,13 @@ std::optional<TokenOperands> token_operands(const Spec& spec, const RotateProble
   const std::array given{token_operand(problem.q, spec, problem), token_operand(problem.k, spec, problem),
                          token_operand(problem.v, spec, problem)};
   const int size = size_of(problem.dtype), widest = size == 4 ? 4 : 8, narrowest = size == 1 ? 4 : 2;
-  // Narrow vectors keep a warp's accesses together, so they come before wide ones that go by words.
-  for (const auto& [width, may_use_words] :
-       {std::pair(widest, false), {widest / 2, false}, {narrowest, false}, {widest, true}}) {
+  // Narrow vectors keep a warp's accesses together, so they come before wide ones that go by words. The last
+  // are for heads that a warp cannot otherwise hold.
+  for (const auto& [width, may_use_words] : {std::pair(widest, false),
+                                             {widest / 2, false},
+                                             {narrowest, false},
+                                             {widest, true},
+                                             {2 * widest, false}}) {
     TokenOperands operands{given, width, needs_of_angles(spec, problem)};
     bool fit = true;
     for (TokenOperand& operand : operands.all) {

@@ -30,7 +30,7 @@ __device__ __forceinline__ Item take_first(Item (&items)[kCount]) {
 template <class K>
 struct Place {
   __device__ __forceinline__ explicit Place(const CallParams& p)
-      : block_warp(K::has(kNorm | kCache) ? uniform_warp() : static_cast<int>(threadIdx.y)),
+      : block_warp(K::kDecode || K::has(kNorm | kCache) ? uniform_warp() : static_cast<int>(threadIdx.y)),
         team(static_cast<int>(threadIdx.x * p.team_of_lane >> 16)),
         rank(opaque(static_cast<int>(threadIdx.x) - team * p.layout.team_size)),
         first_token(static_cast<int>(blockIdx.x) * (K::kDecode ? 1 : p.layout.teams)),
@@ -66,7 +66,7 @@ struct Shares {
   // The same for the kernel's main loop, which is too long to unroll in a general instance. So
   // `visit` must not index an array by head.
   template <class Visit>
-  static __device__ __forceinline__ void for_each_head_at_length(int count, const Visit& visit) {
+  static __device__ __forceinline__ void unroll_or_loop_over_heads(int count, const Visit& visit) {
     if constexpr (K::kDecode || !is_general(K::kFeatures)) {
       for_each_head(count, visit);
     } else {

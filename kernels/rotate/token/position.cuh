@@ -68,7 +68,9 @@ class TeamPosition {
   [[nodiscard]] __device__ __forceinline__ FixedPosition own() const { return own_; }
 
   [[nodiscard]] __device__ __forceinline__ FixedPosition on(int axis) const {
-    const int lane = static_cast<int>(threadIdx.x) - place_.rank + axis;
+    // A warp's leftover lanes may lack an axis, and must not wrap round to a position that they have not
+    // checked.
+    const int lane = lesser(static_cast<int>(threadIdx.x) - place_.rank + axis, kWarpLanes - 1);
     return {__shfl_sync(kEveryLane, own_.whole, lane),
             K::has(kFractions) ? __shfl_sync(kEveryLane, own_.fraction, lane) : 0};
   }

@@ -57,6 +57,26 @@ TEST_P(BadIndex, ATableRow) {
                 ROPEKIT_FAULT_TABLE_ROW, "table has 16 rows", {true, true, false});
 }
 
+// Teams of 5 and of 6 leave a warp two lanes, which cannot hold all three of a token's axes.
+TEST_P(BadIndex, ATableRowOnTheLastOfSeveralAxes) {
+  if (!device().is_cuda()) GTEST_SKIP() << "the host refuses the call";
+  for (const int head_dim : {80, 96}) {
+    RopeOptions options{.head_dim = head_dim, .pairing = Pairing::split_half, .theta = 1e4};
+    for (int pair = 0; pair < head_dim / 2; ++pair) options.pair_axis.push_back(pair % 3);
+    const int tokens = filling(device(), {.k_heads = 0}).seq;
+    std::vector<double> ids(3 * tokens, 1);
+    for (const int axis : {0, 1, 2}) ids[axis * tokens] = 2e9;
+    const Array& q = space_.array_of(DType::f16, std::vector(tokens * head_dim, 0.5));
+    const RotateArgs args{
+        .q = q.view({tokens, head_dim}),
+        .positions = space_.array_of(DType::i32, ids).view({3, tokens}),
+        .table = space_.array_of(DType::f16, std::vector(2 * head_dim, 0.25)).view({2, head_dim})};
+    EXPECT_EQ(space_.run([&](const Backend& on) { rotate(Rope(options), args, on); }),
+              ROPEKIT_FAULT_TABLE_ROW);
+    for (int token = 0; token < tokens; ++token) ASSERT_EQ(q.get(token * head_dim), token == 0 ? 0.5 : 0);
+  }
+}
+
 TEST_P(BadIndex, ASequenceBoundary) {
   const auto check = [&](const std::vector<double>& boundaries, const char* words,
                          const std::vector<bool>& changed) {

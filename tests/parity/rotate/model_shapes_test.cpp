@@ -46,6 +46,19 @@ TEST_P(ModelShapes, MatchTheOracleWithAnAlignmentOfFourOrEightBytes) {
   }
 }
 
+TEST_P(ModelShapes, HeadsOf576AndF32HeadsOf512MatchTheOracle) {
+  for (uint64_t seed = 1; seed <= 40; ++seed) {
+    Scenario s = random_model_scenario(seed % 4 < 2 ? Call::rotate : Call::cache, seed <= 2, seed);
+    const bool is_absorbed = seed % 2 == 1;  // These seeds have no norm.
+    s.rope =
+        is_absorbed ? RopeOptions{576, s.rope.pairing, 1e4, 64, 512} : RopeOptions{512, s.rope.pairing, 1e4};
+    s.dtype = is_absorbed ? DType::bf16 : DType::f32;
+    s.v_dim = 512;
+    if (s.table) s.table = DType::f32;
+    ASSERT_TRUE(matches_oracle(device(), seed <= 2 ? filling(device(), s) : s));
+  }
+}
+
 TEST_P(ModelShapes, ALatentHasOneTokenScaleForAllItsChannels) {
   for (const DType codes : {DType::i8, DType::f8_e4m3}) {
     const Scenario mla{.rope = {64, Pairing::interleaved, 1e4},
