@@ -127,7 +127,7 @@ def _draw_vectors(axes: Axes, rope: Rope, pairs: list[int]) -> None:
 
 
 def scores(
-    rope: Rope,
+    rope: Rope | Mapping[str, Rope],
     num_keys: int = 2048,
     query_position: int | None = None,
     *,
@@ -138,28 +138,35 @@ def scores(
     """One query's score against key position, with the query marked; a curve for each query head.
 
     Args:
-        rope: The rotation.
+        rope: One Rope, or several by their labels. Several are overlaid, each in a colour of its own.
         num_keys: The number of keys.
         query_position: By default the middle key.
         label: The title.
         content: What the caption calls `q` and `k`.
         options: For `Rope.scores`, such as `q`, `k` and `causal`.
     """
-    _check_rope(rope)
+    named = _by_label("rope", rope)
     num_keys = _checked_count("num_keys", num_keys, _MAX_POINTS)
     query = num_keys // 2 if query_position is None else query_position
-    values = np.atleast_2d(_to_numpy(rope.scores(num_keys, query, **options)))
-    caption = _caption(content, options)
-    figure = _figure((9, 4.4), label or _describe(rope), caption)
+    overlaid = len(named) > 1
+    title = label or ("One query's scores" if overlaid else str(next(iter(named))))
+    figure = _figure((9, 4.3 + 0.1 * len(named)), title, _caption(content, options))
     axes = figure.subplots()
-    axes.plot(values.T, linewidth=0.7)
+    legend: list[tuple[Artist, str]] = []
+    for index, (name, one) in enumerate(named.items()):
+        values = np.atleast_2d(_to_numpy(one.scores(num_keys, query, **options)))
+        # Colour tells the rotations apart, or the heads if there is only one rotation.
+        curves = axes.plot(values.T, linewidth=0.7, color=f"C{index}" if overlaid else None)
+        if overlaid:
+            legend += [(curve, name) for curve in curves[:1]]
     axes.axhline(0, color="0.6", linewidth=0.6)
     # The peak lies on this line, so the curve is drawn over it.
     axes.axvline(query, color="0.5", linestyle=":", linewidth=1, zorder=1.5, label=f"query at {query:,}")
     if options.get("causal") and query < num_keys - 1:
         axes.axvspan(max(query, 0), num_keys - 1, color="0.92", label="masked")
     axes.set(xlabel="key position", ylabel="score" if len(values) == 1 else f"score of {len(values)} heads")
-    _legend_above(axes, *axes.get_legend_handles_labels())
+    legend += zip(*axes.get_legend_handles_labels(), strict=True)
+    _legend_above(axes, *zip(*legend, strict=True))
     return figure
 
 
@@ -188,11 +195,7 @@ def decay(
             "mean_abs".
         options: For `Rope.buckets`, such as `q`, `k` and `causal`.
     """
-    named = {_describe(ropes): ropes} if isinstance(ropes, Rope) else ropes
-    if not isinstance(named, Mapping):
-        raise wrong_type("ropes", ropes, "a Rope, or a dict of them by label")
-    if not named:
-        raise ValueError("ropes is empty")
+    named = _by_label("ropes", ropes)
     num_keys = _checked_count("num_keys", num_keys, 2**31)
     query = num_keys - 1 if query_position is None else integer("query_position", query_position)
     if options.get("causal") and query < 0:
@@ -202,8 +205,6 @@ def decay(
         max(distances // 128, 1) if bucket_size is None else _checked_count("bucket_size", bucket_size, 2**62)
     )
     _checked_count("the number of buckets", -(-distances // size), _MAX_POINTS)
-    for rope in named.values():
-        _check_rope(rope)
     has_real_keys = len(shape_of(options.get("k"))) == 3
     default = "mean" if has_real_keys else "mean_abs"
     statistic = default if statistic is None else choice("statistic", statistic, STATISTICS)
@@ -325,6 +326,17 @@ def _describe(rope: Rope) -> str:
     return (
         f"{theta}{rope.rotary_dim // 2} pairs, longest period {4 * rope.slowest_quarter_period:.3g}{scaled}"
     )
+
+
+def _by_label(name: str, ropes: Rope | Mapping[str, Rope]) -> dict[str, Rope]:
+    named = {_describe(ropes): ropes} if isinstance(ropes, Rope) else ropes
+    if not isinstance(named, Mapping):
+        raise wrong_type(name, ropes, "a Rope, or a dict of them by label")
+    if not named:
+        raise ValueError(f"{name} is empty")
+    for rope in named.values():
+        _check_rope(rope)
+    return dict(named)
 
 
 def _check_rope(rope: object) -> None:

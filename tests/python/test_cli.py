@@ -275,6 +275,11 @@ def test_plot_writes_the_format_that_the_name_asks_for(run, figure, magic):
     assert Path(strict_json(run(f"plot {figure} --json").out)["output"]).read_bytes().startswith(magic)
 
 
+def test_plot_scores_names_each_theta_that_it_overlays(run):
+    run("plot scores --theta 1e4 5e5 --keys 16 -o a.svg")
+    assert all(label in Path("a.svg").read_text() for label in ("theta 10,000", "theta 500,000"))
+
+
 @pytest.mark.parametrize(
     ("line", "reason"),
     [

@@ -46,6 +46,36 @@ def test_the_score_figure_marks_the_query_and_states_content_and_mask():
     assert "the given q and k; causal mask" in figure.get_supxlabel()
 
 
+def test_the_score_figure_overlays_rotations_in_a_colour_each():
+    ropes = {"yarn": ROPE, "plain": Rope(64, pairing="interleaved", theta=100)}
+    content = {"q": normal(2, 64), "k": normal(50, 1, 64, seed=1)}
+    [axes] = plot.scores(ropes, 50, 20, **content).axes
+    curves, legend = axes.lines[:4], axes.get_legend()
+    expected = np.concatenate([rope.scores(50, 20, **content) for rope in ropes.values()])
+    assert_array_equal([curve.get_ydata() for curve in curves], expected)
+    assert [curve.get_color() for curve in curves] == ["C0", "C0", "C1", "C1"]
+    assert [line.get_color() for line in legend.get_lines()[:2]] == ["C0", "C1"]
+    assert [text.get_text() for text in legend.get_texts()] == ["yarn", "plain", "query at 20"]
+
+
+@pytest.mark.parametrize("draw", [plot.scores, plot.decay])
+def test_rotations_to_overlay_must_be_ropes_by_label(draw):
+    with pytest.raises(ValueError, match="is empty"):
+        draw({})
+    for wrong in ([ROPE], {"theta": 1e4}):
+        with pytest.raises(TypeError, match="a Rope"):
+            draw(wrong)
+
+
+def test_one_content_scores_differently_in_the_two_pairings_until_it_is_permuted():
+    halves, neighbours = (Rope(64, pairing=name) for name in ("split_half", "interleaved"))
+    q, k = normal(64), normal(64, seed=1)
+    scores = halves.scores(50, 20, q, k)
+    assert abs(neighbours.scores(50, 20, q, k) - scores).max() > 0.5
+    permuted = halves.permute(np.stack([q, k]), "interleaved")
+    assert_allclose(neighbours.scores(50, 20, *permuted), scores, 0, 1e-5)
+
+
 def test_the_decay_figure_overlays_models_and_adds_the_bound_on_request():
     ropes = {"yarn": ROPE, "plain": Rope(128, pairing="interleaved")}
     assert len(plot.decay(ropes, 64, 8).axes) == 1
@@ -71,7 +101,7 @@ def test_the_decay_figure_draws_the_signed_mean_of_real_content():
 
 def test_a_legend_lies_outside_the_curves_and_inside_the_figure():
     many = {f"{'a long name ' * words}{words}": ROPE for words in range(12)}
-    for figure in (plot.scores(ROPE, 64, 2, causal=True), plot.decay(many, 64)):
+    for figure in (plot.scores(ROPE, 64, 2, causal=True), plot.scores(many, 64), plot.decay(many, 64)):
         figure.draw_without_rendering()
         legend = figure.axes[0].get_legend().get_window_extent()
         assert not legend.overlaps(figure.axes[0].get_window_extent())
@@ -97,6 +127,7 @@ def test_the_error_figure_separates_exact_angles_from_float32_ones():
 def test_a_label_is_drawn_as_it_is_written(text):
     figures = [
         plot.decay({text: ROPE}, 16),
+        plot.scores({text: ROPE, "other": ROPE}, 16),
         plot.scores(ROPE, 16, label=text),
         plot.scores(ROPE, 16, content=text),
     ]

@@ -36,13 +36,17 @@ def json_object(text: str) -> Any:
     return value
 
 
+def add_ignore(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--ignore", action="append", metavar="KEY", help="read a config without this key; it may be repeated"
+    )
+
+
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("configs", nargs="*", metavar="CONFIG", help="a config file, its folder, or a hub id")
     parser.add_argument("--tower", help="of a config, such as vision (default: the language model)")
     parser.add_argument("--layer-type", help="or a layer's index, where layers differ (default: each type)")
-    parser.add_argument(
-        "--ignore", action="append", metavar="KEY", help="read a config without this key; it may be repeated"
-    )
+    add_ignore(parser)
     parser.add_argument(
         "--seq-len", type=whole_number, help="for dynamic NTK and LongRoPE (default: the length shown)"
     )

@@ -18,7 +18,7 @@ SUMMARY = "draw a figure, with matplotlib"
 
 _FIGURES = {
     "overview": "cosines by position and pair, the unit circle, and scores of all-ones and random content",
-    "scores": "one query's score against key position",
+    "scores": "one query's score against key position, for several rotations",
     "decay": "a statistic of the scores by distance, for several rotations",
     "error": "angle error against position, for ropekit and for float32 angles",
 }
@@ -69,11 +69,11 @@ def _draw(args: argparse.Namespace) -> "Figure":
         return plot.angle_error(rope, args.max_position, label=label)
     ropes, scored = content.load(args)
     options = scored.options | {"content": printable(scored.description)}
+    named = {printable(label): rope for label, rope in ropes.items()}
     if args.figure == "scores":
-        label, rope = _only_one(ropes)
-        return plot.scores(rope, scored.num_keys, args.query, label=label, **options)
+        return plot.scores(named, scored.num_keys, args.query, **options)
     return plot.decay(
-        {printable(label): rope for label, rope in ropes.items()},
+        named,
         scored.num_keys,
         args.bucket_size,
         args.query,

@@ -103,6 +103,15 @@ def test_a_theta_can_change_one_layer_type(run):
     assert [row["window"] for row in got["runs"][0]["rows"]] == [6, 6, None, None]
 
 
+def test_a_key_that_would_have_no_effect_can_be_ignored(run):
+    config = Path("llama/config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"rope_thetha": 5.0}))
+    assert "ignore 'rope_thetha'" in refusal(run, "llama --theta 10")
+    got = json.loads(run("llama --by head --json --theta 10 --ignore rope_thetha").out)
+    for one, theta in zip(got["runs"], (1e3, 10.0), strict=True):
+        assert_eager(one, "llama", got["edges"], rope_parameters=PLAIN | {"rope_theta": theta})
+
+
 def test_sampled_queries_a_token_limit_sinks_and_edges(run):
     got = json.loads(run("llama --by head --json --max-tokens 30 --queries 3 --sinks 4 --edges 0 2 9").out)
     assert (got["tokens"], got["truncated"], got["queries"]) == (30, True, 3)

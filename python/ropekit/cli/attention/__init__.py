@@ -21,7 +21,7 @@ from ropekit.cli.attention.report import print_study
 from ropekit.cli.attention.results import GROUPINGS
 from ropekit.cli.attention.text import Text
 from ropekit.cli.files import FIGURE_SUFFIXES, figure_format, whole_file
-from ropekit.cli.models import json_object, whole_number
+from ropekit.cli.models import add_ignore, json_object, whole_number
 from ropekit.cli.output import add_formats
 
 SUMMARY = "show where a model's attention goes on a text, by distance"
@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a causal language model's folder, or its hub id")
     parser.add_argument("--text", type=Path, required=True, metavar="FILE", help="in UTF-8")
     parser.add_argument("--max-tokens", type=number, default=2048, metavar="N", help="(default: 2048)")
+    add_ignore(parser)
 
     group = parser.add_argument_group("rotations to compare with the model's own")
     # The second names are those that replace a config's values in the other commands.

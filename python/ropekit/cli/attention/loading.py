@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -59,16 +59,20 @@ class Checkpoint:
         return model.to(self._device)  # type: ignore[no-any-return]
 
     def rotations(
-        self, overrides: Mapping[str, Mapping[str, Any]], layer_type: str | None, tokens: int
+        self,
+        overrides: Mapping[str, Mapping[str, Any]],
+        layer_type: str | None,
+        ignore: Sequence[str],
+        tokens: int,
     ) -> dict[str, Rotation]:
         """Gives the model's own rotation, and one for each set of from_config's keywords, by their labels."""
         rotations: dict[str, Rotation] = {"as trained": None}
-        kinds = layer_types(self._config) if overrides else []
+        kinds = layer_types(self._config, ignore=ignore) if overrides else []
         if layer_type is not None and layer_type not in kinds:
             advice = f"the model's are {', '.join(kinds)}" if kinds else "the model has one rotation"
             raise ValueError(f"--layer-type is {layer_type}, but {advice}")
         for label, override in overrides.items():
-            build = partial(Rope.from_config, self._config, seq_len=tokens, **override)
+            build = partial(Rope.from_config, self._config, seq_len=tokens, ignore=ignore, **override)
             try:
                 chosen = {kind: build(layer_type=kind) for kind in kinds if layer_type in (None, kind)}
                 rotations[label + (f" in {layer_type}" if layer_type else "")] = chosen or build()

@@ -34,7 +34,7 @@ def carry_out(args: argparse.Namespace, text: Text) -> Study:
     overrides = {
         words.removeprefix(" with "): change for words, change in overrides_of(args).items() if words
     }
-    rotations = checkpoint.rotations(overrides, args.layer_type, tokens)
+    rotations = checkpoint.rotations(overrides, args.layer_type, args.ignore or (), tokens)
 
     if args.threads is not None:
         torch.set_num_threads(min(args.threads, os.cpu_count() or 1))
