@@ -37,6 +37,7 @@ def _arguments() -> argparse.Namespace:
         "--peers", nargs="+", choices=sorted({c.library for c in CONTENDERS}), help="only these libraries"
     )
     parser.add_argument("--turns", type=positive)
+    parser.add_argument("--brief", action="store_true", help="print a summary; the file still has it all")
     native.add_build_option(parser)
     parser.add_argument(
         "--out", type=Path, default=Path("build/compare"), help="the table's and chart's folder"
@@ -88,10 +89,10 @@ def main() -> int:
     distributions = packages_distributions()
     libraries = dict.fromkeys(c.library for c in contenders if device in c.devices)
     versions = (f"{name} {version(name)}" for library in libraries for name in distributions.get(library, ()))
-    report = f"{title}. {', '.join(dict.fromkeys(versions))}.\n\n{table.markdown(results, contenders)}"
-    print(report, flush=True)
+    heading = f"{title}. {', '.join(dict.fromkeys(versions))}.\n\n"
+    print(heading + table.markdown(results, contenders, arguments.brief), flush=True)
     arguments.out.mkdir(parents=True, exist_ok=True)
-    (arguments.out / f"{stem}.md").write_text(report)
+    (arguments.out / f"{stem}.md").write_text(heading + table.markdown(results, contenders))
     chart.save(results, title, arguments.out / f"{stem}.png")
     return 1 if results.ropekit_failed else 0
 

@@ -8,8 +8,17 @@ from .roster import OURS, ROPEKIT, Contender
 from .timing import Timing
 
 
-def markdown(results: Results, contenders: Sequence[Contender]) -> str:
-    sections = [*_summary(results, contenders), *_times(results), *_errors(results, contenders)]
+def markdown(results: Results, contenders: Sequence[Contender], brief: bool = False) -> str:
+    """A brief report has no times, and only the errors of each library's first form in the first dtype."""
+    dtypes = list(dict.fromkeys(case.dtype for case in results.timings))
+    sections = [*_summary(results, contenders)]
+    if brief:
+        firsts: dict[str, Contender] = {}
+        for contender in contenders:
+            firsts.setdefault(contender.library, contender)
+        sections += _errors(results, list(firsts.values()), dtypes[:1])
+    else:
+        sections += [*_times(results), *_errors(results, contenders, dtypes)]
     sections += [f"Missing: {name}." for name in results.missing]
     sections += [f"Failed, and not timed: {failure}" for failure in results.failures]
     return "\n\n".join(sections) + "\n"
@@ -62,8 +71,7 @@ def _time(timings: dict[str, Timing], name: str) -> str:
     return f"{median * 1e6:,.{2 if median < 1e-4 else 0}f} ± {spread:.0%} ({', '.join(ratios)})"
 
 
-def _errors(results: Results, contenders: Sequence[Contender]) -> Iterator[str]:
-    dtypes = list(dict.fromkeys(case.dtype for case in results.timings))
+def _errors(results: Results, contenders: Sequence[Contender], dtypes: Sequence[str]) -> Iterator[str]:
     rows = []
     for c in contenders:
         settings = {

@@ -12,7 +12,9 @@ from bench.report import native_tables
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = ("performance.md", "peers.md")
-PYTHON_BENCHMARKS = ("attention_mass", "compiled_writes", "decay_torch", "diffusion", "scale")
+PYTHON_BENCHMARKS = ("attention_mass", "decay_torch", "diffusion", "rotation_share", "scale")
+# Of these tables, a page shows only the rows that match.
+SHOWN_ROWS = {"diffusion": "into new tensors|backward", "call_overhead": r"\(q, k, ids\)|norm|cache"}
 
 
 def output_of(module: str, *arguments: object) -> str:
@@ -25,8 +27,13 @@ def tables(build: Path) -> dict[str, Callable[[], str]]:
         **{name: partial(make, build) for name, make in native_tables.TABLES.items()},
         **{name: partial(output_of, f"bench.python.{name}") for name in PYTHON_BENCHMARKS},
         "call_overhead": partial(output_of, "bench.python.call_overhead", "--build", build),
-        "peers": partial(output_of, "bench.compare", "--build", build, "--out", build),
+        "peers": partial(output_of, "bench.compare", "--build", build, "--out", build, "--brief"),
     }
+
+
+def excerpt(table: str, pattern: str) -> str:
+    header, rule, *rows = table.splitlines()
+    return "\n".join([header, rule, *(row for row in rows if re.search(pattern, row))])
 
 
 def with_table(page: str, name: str, table: str) -> str:
@@ -48,6 +55,8 @@ def main() -> None:
     for name in arguments.tables or known:
         table = known[name]()
         print(f"## {name}\n\n{table}\n", flush=True)
+        if name in SHOWN_ROWS:
+            table = excerpt(table, SHOWN_ROWS[name])
         pages = {page: with_table(text, name, table) for page, text in pages.items()}
     if arguments.tables:  # A page must not mix the figures of two runs.
         return

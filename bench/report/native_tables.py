@@ -48,21 +48,19 @@ def rotation(build: Path) -> str:
 
         return [label, *(", ".join(ratio(dtype, pairing) for pairing in PAIRINGS) for dtype in DTYPES)]
 
-    outermost = f"heads_outermost/{BEST}"
     rows = [
-        *(row(f"Heads of {dim}", dim=dim) for dim in (64, 72, 80, 96, 112, 128, 256)),
+        *(row(f"Heads of {dim}", dim=dim) for dim in (64, 80, 128, 256)),
         row("8 + 1 heads", heads="8+1"),
-        row("Heads outermost (BHSD), a power of two apart", outermost),
-        row("Heads outermost, 8,000 tokens", outermost, tokens=8000),
+        row("Heads outermost (BHSD), a power of two apart", f"heads_outermost/{BEST}"),
         row("128 tokens, in a warm cache", tokens=128),
     ]
     if BEST == "avx512":
-        rows += [row(f"AVX2, heads of {dim}", "rotate/avx2", dim=dim) for dim in (80, 128)]
+        rows.append(row("AVX2, heads of 128", "rotate/avx2"))
     return table(["Input", *DTYPES], rows)
 
 
 def decode(build: Path) -> str:
-    counts = (1, 2, 4, 8, 16, 32)
+    counts = (1, 8, 32)
 
     def row(heads: str, dtype: str) -> list[str]:
         results = (measure(build, f"rotate/{BEST}/{shape(n, heads=heads, dtype=dtype)}") for n in counts)
@@ -71,15 +69,13 @@ def decode(build: Path) -> str:
             *(figure(x["bytes"] / x["GB/s"] / 1e3) for x in results),
         ]
 
-    rows = (row(heads, dtype) for heads in ("32+8", "8+1") for dtype in DTYPES)
+    rows = (row(heads, dtype) for heads in ("32+8", "8+1") for dtype in ("f32", "bf16"))
     return table(["Heads", "1 token, µs", *map(str, counts[1:])], rows)
 
 
 def variants(build: Path) -> str:
     names = {
         "Two threads": f"two_threads/{shape()}",
-        "Two threads, 2,048 tokens": f"two_threads/{shape(2048)}",
-        "Two threads, 128 tokens, where one is used": f"two_threads/{shape(128)}",
         "M-RoPE": f"mrope/{shape()}",
         "The portable target, 128 tokens": f"portable/{shape(128)}",
         "The oracle, 128 tokens": f"oracle/{shape(128)}",
@@ -93,7 +89,7 @@ def fused(build: Path) -> str:
         results = [measure(build, f"fused/cache:{x}/{shape(dim=dim, dtype=x)}") for x in ("f16", "bf16")]
         return [str(dim), *(", ".join(f"{x[key]:.2f}" for x in results) for key in ("x_floor", "x_separate"))]
 
-    return table(["Head size", "Over `floor`", "Over `separate`"], map(row, (64, 72, 80, 96, 128, 192, 256)))
+    return table(["Head size", "Over `floor`", "Over `separate`"], map(row, (64, 80, 128, 256)))
 
 
 def quantized(build: Path) -> str:
@@ -134,7 +130,7 @@ def fixed_buckets(build: Path) -> str:
             f"{1 / result['x_fma_peak']:.0%}",
         ]
 
-    rows = [*(row(20, size) for size in (1, 8, 128, 1 << 20)), row(31, 1 << 20)]
+    rows = [*(row(20, size) for size in (1, 128)), row(31, 1 << 20)]
     return table(["Keys", "Bucket size", "ms", "Share of the FMA peak"], rows)
 
 
@@ -144,15 +140,13 @@ def real_buckets(build: Path) -> str:
         shares = (1 / measure(build, f"{name}/{form}")["x_read"] for form in (*PAIRINGS, "cached"))
         return [str(q_heads), dtype, *(f"{share:.0%}" for share in shares)]
 
-    rows = (row(q_heads, dtype) for q_heads in (8, 32) for dtype in DTYPES)
+    rows = (row(q_heads, dtype) for q_heads in (8, 32) for dtype in ("f32", "bf16"))
     return table(["Query heads", "dtype", "Split-half", "Interleaved", "From a cache"], rows)
 
 
 def configs(build: Path) -> str:
     names = {
         "Llama 3, from text": "from_text/llama3",
-        "Llama 3, from a file in the page cache": "from_file/llama3",
-        "LongRoPE, 48 pairs, from text": "from_text/longrope",
         "Gemma 4, 256 pairs, from text": "from_text/gemma4",
     }
     rows = (

@@ -3,13 +3,19 @@
 import re
 from pathlib import Path
 
-from bench.report.__main__ import DOCS, PAGES, tables, with_table
+from bench.report.__main__ import DOCS, PAGES, excerpt, tables, with_table
 
 
 def test_a_table_replaces_only_its_own_place():
     page = "<!-- a -->\n<!-- end -->\ntext\n<!-- b -->\nold\n<!-- end -->\n"
     filled = with_table(with_table(page, "a", "one"), "b", "two")
     assert filled == "<!-- a -->\n\none\n\n<!-- end -->\ntext\n<!-- b -->\n\ntwo\n\n<!-- end -->\n"
+
+
+def test_an_excerpt_keeps_the_header_and_the_rows_that_match():
+    assert excerpt("| a |\n| --- |\n| one |\n| two |\n| three |", "one|three") == (
+        "| a |\n| --- |\n| one |\n| three |"
+    )
 
 
 def test_every_table_has_one_place_in_the_manual():

@@ -83,6 +83,17 @@ def test_the_summary_sets_each_kind_of_call_against_the_fastest_of_its_kind():
     ]
 
 
+def test_a_brief_report_has_the_summary_and_one_form_of_each_library():
+    ours = [c for c in CONTENDERS if c.name in ("ropekit", "ropekit, separate")]
+    results = contest.run(ours, [CASE], 2)
+    full, brief = (table.markdown(results, ours, brief) for brief in (False, True))
+    assert brief.splitlines()[:5] == full.splitlines()[:5]
+    assert "| ropekit | its own |" in brief
+    for detail in ("microseconds", "| ropekit, separate | its own |"):
+        assert detail in full
+        assert detail not in brief
+
+
 def test_the_ceiling_is_the_fastest_pass(monkeypatch):
     """Each of these passes gives its own time, in place of the clock."""
     native = SimpleNamespace(count_passes=lambda: 3, run_pass=lambda index, *memory: [5.0, 2.0, 3.0][index])
