@@ -96,9 +96,12 @@ class Vector {
     return vector;
   }
   __device__ __forceinline__ void store_by_words(void* data) const {
-    if constexpr (kWords == 1) return store(data);
-    ROPEKIT_UNROLL
-    for (int i = 0; i < kWords; ++i) store_words<1>(static_cast<Word*>(data) + i, {words_[i]});
+    if constexpr (kWords == 1) {
+      store(data);
+    } else {
+      ROPEKIT_UNROLL
+      for (int i = 0; i < kWords; ++i) store_words<1>(static_cast<Word*>(data) + i, {words_[i]});
+    }
   }
 
   // For int8, the values must be in range.
