@@ -8,8 +8,8 @@ get_directory_property(project_options COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 
 nanobind_add_module(ropekit_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN ropekit
-  binding/array.cpp binding/call.cpp binding/decay.cpp binding/module.cpp binding/numpy.cpp
-  binding/operation.cpp binding/rope.cpp binding/rotate.cpp binding/shortcut.cpp binding/signals.cpp
+  binding/array.cpp binding/call.cpp binding/decay.cpp binding/direct.cpp binding/module.cpp
+  binding/numpy.cpp binding/operation.cpp binding/rope.cpp binding/rotate.cpp binding/signals.cpp
   binding/stream_order.cpp)
 set_target_properties(ropekit_python PROPERTIES OUTPUT_NAME _core)
 target_compile_options(ropekit_python PRIVATE ${project_options})

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <string_view>
+#include <utility>
 
 #include "host/refusal.hpp"
 #include "python/binding/numpy.hpp"
@@ -59,22 +60,42 @@ std::string dtype_of(nb::handle object) {
 
 // Finds the table of C functions that an array's type may offer. For a torch tensor it is much faster than
 // `__dlpack__`, and it orders no streams, so it is safe while a CUDA graph is being captured.
-const DLPackExchangeAPI* exchange_of(nb::handle object) {
+const DLPackExchangeAPI* exchange_of(PyTypeObject* type) {
   static PyObject* const attribute = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
   // Unlike getattr, this builds no exception for a type that lacks the table.
-  PyObject* capsule = _PyType_Lookup(Py_TYPE(object.ptr()), attribute);
+  PyObject* capsule = _PyType_Lookup(type, attribute);
   if (capsule == nullptr || PyCapsule_IsValid(capsule, kExchangeCapsule) == 0) return nullptr;
   const auto* header = static_cast<DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule, kExchangeCapsule));
   while (header != nullptr && header->version.major != DLPACK_MAJOR_VERSION) header = header->prev_api;
   return reinterpret_cast<const DLPackExchangeAPI*>(header);
 }
 
-bool is_torch_tensor(nb::handle object) {
-  for (const PyTypeObject* type = Py_TYPE(object.ptr()); type != nullptr; type = type->tp_base) {
-    if (std::string_view(type->tp_name) == "torch._C.TensorBase") return true;
-  }
-  return false;
+bool is_torch_type(const PyTypeObject* type) {
+  return type != nullptr &&
+         (std::string_view(type->tp_name) == "torch._C.TensorBase" || is_torch_type(type->tp_base));
 }
+
+struct TypeTraits {
+  const DLPackExchangeAPI* exchange;
+  bool is_torch;
+};
+
+// Finding these takes several comparisons of strings, so those of the first few types are kept, and the types
+// with them. The GIL guards the list.
+TypeTraits traits_of(PyTypeObject* type) {
+  static std::array<std::pair<PyTypeObject*, TypeTraits>, 8> known{};
+  for (auto& [known_type, traits] : known) {
+    if (known_type == nullptr) {
+      Py_INCREF(type);
+      known_type = type;
+      traits = {exchange_of(type), is_torch_type(type)};
+    }
+    if (known_type == type) return traits;
+  }
+  return {exchange_of(type), is_torch_type(type)};
+}
+
+bool is_torch_tensor(nb::handle object) { return traits_of(Py_TYPE(object.ptr())).is_torch; }
 
 // CUDA has two names for the legacy default stream, 0 and 1. Using one of them lets streams be compared.
 Stream canonical(Stream stream) { return stream == 1 ? 0 : stream; }
@@ -141,7 +162,7 @@ Array::Array(nb::handle object, const char* name, Access access, std::optional<S
       plain && elements == Elements::numbers) {
     owner_ = nb::borrow(object);
     tensor_ = *plain;
-  } else if (const DLPackExchangeAPI* exchange = exchange_of(object)) {
+  } else if (const DLPackExchangeAPI* exchange = traits_of(Py_TYPE(object.ptr())).exchange) {
     import_by_exchange(*exchange, object, name, access);
     if (device_ && stream && canonical(*stream) != stream_) {
       // The library is working on another stream, and only `__dlpack__` can order the two. torch refuses
@@ -161,7 +182,7 @@ Array::Array(nb::handle object, const char* name, Access access, std::optional<S
   // An array's strides are never unset, and this entry tells the C API that any zeros are meant.
   if (tensor_.rank < ROPEKIT_MAX_RANK) tensor_.strides[ROPEKIT_MAX_RANK - 1] = 1;
   // `z.conj().imag` only notes its sign, which DLPack drops. Such a view never has a last stride of 1. This
-  // is raised as a failed export is, so that a shortcut leaves the call to the dispatcher.
+  // is raised as a failed export is, so that a direct call is left to the dispatcher.
   const bool contiguous = tensor_.rank != 0 && tensor_.strides[tensor_.rank - 1] == 1;
   if (!contiguous && is_torch_tensor(object) && object.attr("is_neg")().is(Py_True)) {
     PyErr_Format(PyExc_ValueError, "%s has torch's negative bit; pass it through resolve_neg()", name);

@@ -1,5 +1,6 @@
 #include "python/binding/call.hpp"
 
+#include <cctype>
 #include <deque>
 #include <string_view>
 #include <utility>
@@ -43,17 +44,28 @@ Call::Call(const std::vector<Parameter>& parameters, std::span<PyObject* const> 
            nb::handle stream)
     : parameters_(parameters), values_(values), rope_(rope_of(rope)) {
   if (!stream.is_none()) stream_ = nb::cast<Stream>(stream);
-  arrays_.reserve(8);
+  arrays_.reserve(kUsualArrays);
 }
 
-void Call::record(const Name& name, const Name& label, const char* type, const char* role, const char* like) {
-  const Name shown = *label.last == '\0' ? name : label;
-  record_->push_back({name.joined(), shown.joined(), type, role, has_default_, like});
+void Call::record(const Name& name, const Row& row, const char* type, Role role) {
+  Parameter& recorded = record_->emplace_back();
+  recorded.name = name.joined();
+  recorded.type = type;
+  recorded.role = role;
+  recorded.has_default = has_default_;
+  recorded.like = row.like;
+  recorded.source = row.from.joined(recorded.name);
+  const bool is_item = std::isdigit(recorded.source.back()) != 0;
+  recorded.label = row.label.joined(is_item ? recorded.name : recorded.source);
+  recorded.takes_none = row.takes_none.value_or(recorded.is_array());
+  recorded.elements = row.elements;
 }
 
-Tensor Call::import_array(nb::handle object, Access access, Elements elements) {
-  const char* label = parameters_[taken_ - 1].label.c_str();
-  const Array& array = arrays_.emplace_back(object, label, access, stream_, elements);
+Tensor Call::import_array(nb::handle object) {
+  const Parameter& row = parameters_[taken_ - 1];
+  const char* label = row.label.c_str();
+  const Access access = row.role == Role::read ? Access::read : Access::write;
+  const Array& array = arrays_.emplace_back(object, label, access, stream_, row.elements);
   if (array.tensor().dtype == kBytes) refuse_dtype(object, label);
   if (first_label_ == nullptr) {
     first_label_ = label;
@@ -66,10 +78,10 @@ Tensor Call::import_array(nb::handle object, Access access, Elements elements) {
 }
 
 void Call::run_options(FaultWord fault_word) {
-  threads_ = scalar<int>("threads");
-  backend_name_ = scalar<std::string>("backend");
+  threads_ = scalar<int>("threads", {.takes_none = true});
+  backend_name_ = scalar<std::string>("backend", {.takes_none = true});
   dependent_launch_ = scalar<bool>("dependent_launch");
-  fault_ = array("fault", {}, fault_word == FaultWord::in_schema ? "written" : "hidden", Access::write);
+  fault_ = fault_word == FaultWord::in_schema ? written("fault") : hidden("fault");
   if (fault_.rank == 0) return;
   if (fault_.dtype != ROPEKIT_I32) {
     fail(Status::invalid_dtype, "fault has dtype ", ropekit_dtype_name(fault_.dtype), ", but must be i32");

@@ -1,14 +1,17 @@
 // The rows of an operation's table. rotate.cpp and decay.cpp hold the tables themselves.
 //
-// A table is a function that asks a Call for each argument in turn, and stores it in the C API's struct. It
-// runs for every call from Python. It also runs once at import, with a Call that only records what was asked
-// for, and Python derives the torch op's schema and fake kernel from that record. A table must therefore ask
-// for the same rows every time. An argument that is None or left out reads as absent, zero or false.
+// A table is the one description of an operation's arguments. It is a function that asks a Call for each row
+// in turn, and stores the answer in the C API's struct. It runs for every call from Python. It also runs once
+// at import, with a Call that only records the rows. The reading and checking of a method's arguments, the
+// torch op's schema and its fake kernel all derive from that record, so a table must ask for the same rows
+// every time. A row that is None or left out reads as absent, zero or false.
 #pragma once
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include <array>
+#include <memory_resource>
 #include <span>
 #include <string_view>
 #include <type_traits>
@@ -21,14 +24,21 @@
 
 namespace ropekit::python {
 
-// ropekit/_operations.py describes these fields, and the roles.
+enum class Role { read, written, result, hidden };
+
+// A recorded row. ropekit/_operations.py describes these fields, and the roles.
 struct Parameter {
   std::string name;
-  std::string label;  // What error messages call it.
-  const char* type;
-  const char* role;
+  std::string_view type;
+  Role role;
   bool has_default;
   std::string like;
+  std::string source;
+  std::string label;
+  bool takes_none;
+  Elements elements;
+
+  [[nodiscard]] bool is_array() const { return type.starts_with("Tensor"); }
 };
 
 // A name in two parts, which are joined only at import. This lets rows be shared, as those of Q's and K's
@@ -37,15 +47,26 @@ struct Name {
   Name(const char* whole = "") : last(whole) {}
   Name(const char* prefix, const char* suffix) : first(prefix), last(suffix) {}
 
-  [[nodiscard]] std::string joined() const { return std::string(first) + last; }
+  // Gives `otherwise` for a name that is empty.
+  [[nodiscard]] std::string joined(const std::string& otherwise = "") const {
+    return *last == '\0' ? otherwise : std::string(first) + last;
+  }
 
   const char* first = "";
   const char* last;
 };
 
-struct ArrayRow {
-  Name label{};          // What error messages call the array, if that is not the row's name.
-  bool optional = true;  // Whether the torch op accepts None for it.
+// What a row may say besides its name, which is that of the torch op's argument.
+struct Row {
+  // Where a method's caller gives it, if not under the row's name: an argument, one of its fields as in
+  // "cache.k_scale", or one of its items as in "out.0".
+  Name from{};
+  Name label{};  // What error messages call it. By default that is `from`, or for an item the row's name.
+  const char* like = "";  // An output that is not given is allocated with this row's shape and dtype.
+  // Whether the caller may give None. By default an array may be None, and a scalar may not. A scalar that
+  // may be None may not be zero, since the C API could not tell the two apart.
+  std::optional<bool> takes_none{};
+  bool optional_in_op = true;  // Whether an array is `Tensor?` in the op's schema.
   Elements elements = Elements::numbers;
 };
 
@@ -62,23 +83,19 @@ class Call {
   Call(const std::vector<Parameter>& parameters, std::span<PyObject* const> values, nb::handle rope,
        nb::handle stream);
 
-  Tensor read(const Name& name, const ArrayRow& row = {}) { return array(name, row, "read", Access::read); }
-  Tensor written(const Name& name, const ArrayRow& row = {}) {
-    return array(name, row, "written", Access::write);
-  }
+  Tensor read(const Name& name, const Row& row = {}) { return array(name, row, Role::read); }
+  Tensor written(const Name& name, const Row& row = {}) { return array(name, row, Role::written); }
 
-  // An array that Python allocates with the shape and dtype of the row `like`, and returns.
-  Tensor result(const Name& name, const char* like, const ArrayRow& row = {}) {
-    return array(name, row, "result", Access::write, like);
-  }
+  // An array that the torch op returns. Its row must have a `like`.
+  Tensor result(const Name& name, const Row& row) { return array(name, row, Role::result); }
 
-  // An array that the torch op's kernel provides itself.
-  Tensor hidden(const Name& name) { return array(name, {}, "hidden", Access::write); }
+  // An array that is written, and that the torch op's kernel provides itself.
+  Tensor hidden(const Name& name) { return array(name, {}, Role::hidden); }
 
   template <class T>
-  T scalar(const Name& name) {
+  T scalar(const Name& name, const Row& row = {}) {
     static_assert(schema_type<T>() != nullptr, "a schema has no name for this type");
-    if (record_ != nullptr) record(name, {}, schema_type<T>(), "read");
+    if (record_ != nullptr) record(name, row, schema_type<T>(), Role::read);
     const nb::handle value = next();
     return value.is_none() ? T{} : nb::cast<T>(value);
   }
@@ -86,7 +103,7 @@ class Call {
   // The rows that every operation has: threads, backend, dependent_launch and fault.
   void run_options(FaultWord fault_word);
 
-  // Gives each later row a default in the op's schema, which is what lets an older program leave it out.
+  // Gives each later row a default in the op's schema, so that a stored program may leave it out.
   void defaults_begin() { has_default_ = true; }
 
   // Calls a function of the C API on the arrays' device, without the GIL. It returns None.
@@ -115,19 +132,17 @@ class Call {
     return nullptr;
   }
 
-  [[gnu::cold]] void record(const Name& name, const Name& label, const char* type, const char* role,
-                            const char* like = "");
+  [[gnu::cold]] void record(const Name& name, const Row& row, const char* type, Role role);
   nb::handle next() { return ++taken_ <= values_.size() ? values_[taken_ - 1] : Py_None; }
 
   // Most rows of a call are absent, so that case is inline.
-  Tensor array(const Name& name, const ArrayRow& row, const char* role, Access access,
-               const char* like = "") {
-    if (record_ != nullptr) record(name, row.label, row.optional ? "Tensor?" : "Tensor", role, like);
+  Tensor array(const Name& name, const Row& row, Role role) {
+    if (record_ != nullptr) record(name, row, row.optional_in_op ? "Tensor?" : "Tensor", role);
     const nb::handle object = next();
-    return object.is_none() ? Tensor() : import_array(object, access, row.elements);
+    return object.is_none() ? Tensor() : import_array(object);
   }
 
-  Tensor import_array(nb::handle object, Access access, Elements elements);
+  Tensor import_array(nb::handle object);
   [[nodiscard]] Backend backend(Cancel cancel) const;
 
   // These are used while recording.
@@ -140,7 +155,11 @@ class Call {
   size_t taken_ = 0;
   std::optional<Rope> rope_;
   std::optional<Stream> stream_;
-  std::vector<Array> arrays_;
+  // A call with the usual number of arrays allocates nothing.
+  static constexpr size_t kUsualArrays = 12;
+  alignas(Array) std::array<std::byte, kUsualArrays * sizeof(Array)> room_;
+  std::pmr::monotonic_buffer_resource memory_{room_.data(), room_.size()};
+  std::pmr::vector<Array> arrays_{&memory_};
   const char* first_label_ = nullptr;  // The first array decides the device, and by default the stream.
   int threads_ = 0;
   std::string backend_name_;

@@ -18,7 +18,7 @@ ropekit_score_options score_options(Call& call) {
   options.k = call.read("k");
   options.causal = call.scalar<bool>("causal");
   options.rotated = call.scalar<bool>("rotated");
-  options.scale = call.scalar<double>("scale");
+  options.scale = call.scalar<double>("scale", {.takes_none = true});
   return options;
 }
 
@@ -75,8 +75,8 @@ ropekit_attention_mass_args attention_args(Call& call) {
   args.edges = call.read("edges");
   args.queries = call.read("queries");
   args.sinks = call.scalar<int64_t>("sinks");
-  args.window = call.scalar<int64_t>("window");
-  args.scale = call.scalar<double>("scale");
+  args.window = call.scalar<int64_t>("window", {.takes_none = true});
+  args.scale = call.scalar<double>("scale", {.takes_none = true});
   args.mass = call.written("mass");
   args.sink = call.written("sink");
   lend_scratch(call.written("scratch"), args);

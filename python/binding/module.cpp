@@ -56,5 +56,5 @@ NB_MODULE(_core, module) {
   bind_operation_class(module);
   bind_rotate(module);
   bind_decay(module);
-  bind_shortcuts(module);
+  bind_direct_calls(module);
 }

@@ -10,7 +10,7 @@ namespace ropekit::python {
 void bind_rope(nanobind::module_& module);
 void bind_rotate(nanobind::module_& module);
 void bind_decay(nanobind::module_& module);
-void bind_shortcuts(nanobind::module_& module);
+void bind_direct_calls(nanobind::module_& module);
 
 // Sets a Python error of the given type, with the refusal's message.
 void set_error(PyObject* type, const Error& refusal);

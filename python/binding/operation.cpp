@@ -12,9 +12,11 @@ Operation::Operation(Table table) : table_(table) {
 }
 
 nb::list Operation::parameters() const {
+  constexpr std::array kRoles = {"read", "written", "result", "hidden"};
   nb::list rows;
   for (const Parameter& row : parameters_) {
-    rows.append(nb::make_tuple(row.name, row.type, row.role, row.has_default, row.like));
+    rows.append(nb::make_tuple(row.name, std::string(row.type), kRoles.at(static_cast<size_t>(row.role)),
+                               row.has_default, row.like, row.source, row.label, row.takes_none));
   }
   return rows;
 }
@@ -26,7 +28,7 @@ nb::object Operation::call(nb::handle rope, std::span<PyObject* const> values, n
 
 nb::object Operation::call_by_name(nb::handle rope, const nb::dict& arguments) const {
   std::vector<PyObject*> values(parameters_.size() + 1, Py_None);
-  for (const auto& [name, value] : arguments) values[nb::cast<size_t>(index_of_[name])] = value.ptr();
+  for (const auto& [name, value] : arguments) values[index_of(name)] = value.ptr();
   return call(rope, std::span(values).first(parameters_.size()), values.back());
 }
 

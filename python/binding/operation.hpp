@@ -13,6 +13,7 @@ class Operation {
 
   [[nodiscard]] const std::vector<Parameter>& rows() const { return parameters_; }
   [[nodiscard]] nb::list parameters() const;
+  [[nodiscard]] size_t index_of(nb::handle name) const { return nb::cast<size_t>(index_of_[name]); }
 
   // `values` follow the order of the rows, and may stop short of their end.
   nb::object call(nb::handle rope, std::span<PyObject* const> values, nb::handle stream = Py_None) const;

@@ -1,6 +1,6 @@
 // The tables of the operations that rotate; call.hpp explains the rows. Each table becomes the torch op of
-// the same name, with its arguments in this order. That order is released, so a new row goes last in its
-// table, just before `call.run`, and never into the shared groups of rows for positions and norms.
+// the same name, with its arguments in this order. Exported programs depend on that order, so a new row goes
+// last in its table, and never into a group of rows that several tables share.
 #include "host/refusal.hpp"
 #include "python/binding/module.hpp"
 #include "python/binding/operation.hpp"
@@ -8,59 +8,63 @@
 namespace ropekit::python {
 namespace {
 
+// The method's `positions` is either an array of ids or the first token's position.
 void position_rows(Call& call, ropekit_positions& positions) {
-  positions.ids = call.read("positions");
-  positions.start = call.scalar<int64_t>("start");
+  positions.ids = call.read("positions", {.takes_none = false});
+  positions.start = call.scalar<int64_t>("start", {.from = "positions"});
   positions.cu_seqlens = call.read("cu_seqlens");
   positions.offsets = call.read("offsets");
 }
 
 // `operand` is "q" or "k". It has no norm if its eps is absent.
 void norm_rows(Call& call, const char* operand, ropekit_rms_norm& norm) {
-  const Tensor weight = call.read({operand, "_weight"}, {.label = {operand, "_norm.weight"}});
-  const auto eps = call.scalar<std::optional<double>>({operand, "_eps"});
-  const bool one_plus_weight = call.scalar<bool>({operand, "_one_plus_weight"});
-  const bool after_rotation = call.scalar<bool>({operand, "_after_rotation"});
+  const Tensor weight = call.read({operand, "_weight"}, {.from = {operand, "_norm.weight"}});
+  const auto eps = call.scalar<std::optional<double>>({operand, "_eps"}, {.from = {operand, "_norm.eps"}});
+  const bool one_plus_weight =
+      call.scalar<bool>({operand, "_one_plus_weight"}, {.from = {operand, "_norm.one_plus_weight"}});
+  const bool after_rotation =
+      call.scalar<bool>({operand, "_after_rotation"}, {.from = {operand, "_norm.after_rotation"}});
   if (!eps) return;
   const ropekit_gain gain = one_plus_weight ? ROPEKIT_GAIN_ONE_PLUS_WEIGHT : ROPEKIT_GAIN_WEIGHT;
   norm = {weight, *eps, weight.rank == 0 ? ROPEKIT_GAIN_NONE : gain, after_rotation};
 }
 
-// The rows of a table in two arrays, and of what a norm has beyond the first release's. A call's struct
-// points into this object, which must outlive the call.
+ropekit_norm_options norm_option_rows(Call& call, const char* operand) {
+  auto options = detail::sized<ropekit_norm_options>();
+  options.across_heads =
+      call.scalar<bool>({operand, "_across_heads"}, {.from = {operand, "_norm.across_heads"}});
+  options.layer_norm =
+      call.scalar<bool>({operand, "_layer_norm"}, {.from = {operand, "_norm._is_layer_norm"}});
+  options.bias = call.read({operand, "_bias"}, {.from = {operand, "_norm.bias"}});
+  return options;
+}
+
+// The rows of both norms' options, and of a table in two arrays. A call's struct points into this object,
+// which must outlive the call.
 class ModelRows {
  public:
   template <class Args>
-  ModelRows(Call& call, Args& args) : q_(norm_options(call, "q")), k_(norm_options(call, "k")) {
+  ModelRows(Call& call, Args& args) : q_(norm_option_rows(call, "q")), k_(norm_option_rows(call, "k")) {
     args.q_norm_options = &q_;
     args.k_norm_options = &k_;
-    args.cos = call.read("cos", {.label = "the table's cos"});
-    args.sin = call.read("sin", {.label = "the table's sin"});
+    args.cos = call.read("cos", {.from = "table.0", .label = "the table's cos", .takes_none = false});
+    args.sin = call.read("sin", {.from = "table.1", .label = "the table's sin", .takes_none = false});
   }
   ModelRows(const ModelRows&) = delete;
   ModelRows& operator=(const ModelRows&) = delete;
 
  private:
-  static ropekit_norm_options norm_options(Call& call, const char* operand) {
-    auto options = detail::sized<ropekit_norm_options>();
-    options.across_heads = call.scalar<bool>({operand, "_across_heads"});
-    options.layer_norm = call.scalar<bool>({operand, "_layer_norm"});
-    options.bias = call.read({operand, "_bias"}, {.label = {operand, "_norm.bias"}});
-    return options;
-  }
-
   ropekit_norm_options q_;
   ropekit_norm_options k_;
 };
 
-// The rows that say how Q and K are rotated. The result must outlive the call.
-[[nodiscard]] ModelRows rotation_rows(Call& call, ropekit_rotate_args& args) {
+// The rows that say how Q and K are rotated.
+void rotation_rows(Call& call, ropekit_rotate_args& args) {
   position_rows(call, args.positions);
   args.table = call.read("table");
   norm_rows(call, "q", args.q_norm);
   norm_rows(call, "k", args.k_norm);
   args.inverse = call.scalar<bool>("inverse");
-  return {call, args};
 }
 
 nb::object rotate_in_place(Call& call) {
@@ -68,11 +72,7 @@ nb::object rotate_in_place(Call& call) {
   args.q = call.written("q");
   args.k = call.written("k");
   call.defaults_begin();
-  position_rows(call, args.positions);
-  args.table = call.read("table");
-  norm_rows(call, "q", args.q_norm);
-  norm_rows(call, "k", args.k_norm);
-  args.inverse = call.scalar<bool>("inverse");
+  rotation_rows(call, args);
   call.run_options(FaultWord::in_schema);
   const ModelRows model(call, args);
   return call.run(ropekit_rotate, args);
@@ -83,8 +83,8 @@ nb::object rotate_copies(Call& call) {
   args.q = call.read("q");
   args.k = call.read("k");
   position_rows(call, args.positions);
-  args.q_out = call.result("q_out", "q");
-  args.k_out = call.result("k_out", "k");
+  args.q_out = call.result("q_out", {.like = "q"});
+  args.k_out = call.result("k_out", {.like = "k"});
   args.table = call.read("table");
   args.inverse = call.scalar<bool>("inverse");
   call.run_options(FaultWord::not_in_schema);
@@ -100,12 +100,13 @@ nb::object rotate_into(Call& call) {
   auto args = detail::sized<ropekit_rotate_args>();
   args.q = call.read("q");
   args.k = call.read("k");
-  args.q_out = call.written("q_out");
-  args.k_out = call.written("k_out");
+  args.q_out = call.written("q_out", {.from = "out.0", .like = "q"});
+  args.k_out = call.written("k_out", {.from = "out.1", .like = "k"});
   call.defaults_begin();
-  [[maybe_unused]] const ModelRows model = rotation_rows(call, args);
-  args.q_out_scale = call.read("q_out_scale");
-  args.k_out_scale = call.read("k_out_scale");
+  rotation_rows(call, args);
+  const ModelRows model(call, args);
+  args.q_out_scale = call.read("q_out_scale", {.from = "out_scale.0"});
+  args.k_out_scale = call.read("k_out_scale", {.from = "out_scale.1"});
   call.run_options(FaultWord::in_schema);
   // The C API would rotate such an input in place, but this op declares that it only reads its inputs.
   if (args.q.dtype != 0 && args.q_out.dtype == 0) detail::refuse("q is given without q_out");
@@ -124,14 +125,15 @@ nb::object run_backward(Call& call, Function function, Outputs*... outputs) {
   args.q_out_grad = call.read("q_out_grad");
   args.k_out_grad = call.read("k_out_grad");
   call.defaults_begin();
-  [[maybe_unused]] const ModelRows model = rotation_rows(call, forward);
+  rotation_rows(call, forward);
+  const ModelRows model(call, forward);
   call.scalar<bool>("parameter_grads");  // Python reads this one, and then provides the last four results.
-  args.q_grad = call.result("q_grad", "q");
-  args.k_grad = call.result("k_grad", "k");
-  args.q_weight_grad = call.result("q_weight_grad", "q_weight");
-  args.k_weight_grad = call.result("k_weight_grad", "k_weight");
-  args.q_bias_grad = call.result("q_bias_grad", "q_bias");
-  args.k_bias_grad = call.result("k_bias_grad", "k_bias");
+  args.q_grad = call.result("q_grad", {.like = "q"});
+  args.k_grad = call.result("k_grad", {.like = "k"});
+  args.q_weight_grad = call.result("q_weight_grad", {.like = "q_weight"});
+  args.k_weight_grad = call.result("k_weight_grad", {.like = "k_weight"});
+  args.q_bias_grad = call.result("q_bias_grad", {.like = "q_bias"});
+  args.k_bias_grad = call.result("k_bias_grad", {.like = "k_bias"});
   lend_scratch(call.hidden("scratch"), args);
   call.run_options(FaultWord::not_in_schema);
   return call.run(function, args, outputs...);
@@ -153,10 +155,10 @@ nb::object rotate_and_cache_in_place(Call& call) {
   args.v = call.read("v");
   call.defaults_begin();
   position_rows(call, args.positions);
-  args.cache.k = call.written("k_cache", {.label = "cache.k"});
-  args.cache.v = call.written("v_cache", {.label = "cache.v"});
-  args.cache.k_scale = call.read("k_scale", {.label = "cache.k_scale"});
-  args.cache.v_scale = call.read("v_scale", {.label = "cache.v_scale"});
+  args.cache.k = call.written("k_cache", {.from = "cache.k_cache", .label = "cache.k"});
+  args.cache.v = call.written("v_cache", {.from = "cache.v_cache", .label = "cache.v"});
+  args.cache.k_scale = call.read("k_scale", {.from = "cache.k_scale"});
+  args.cache.v_scale = call.read("v_scale", {.from = "cache.v_scale"});
   args.slots = call.read("slots");
   args.table = call.read("table");
   norm_rows(call, "q", args.q_norm);
@@ -166,25 +168,25 @@ nb::object rotate_and_cache_in_place(Call& call) {
   // The op declares that it writes `q`, so a Q that is only read comes as `q_in`.
   const Tensor q_in = call.read("q_in", {.label = "q"});
   args.q_out = call.written("q_out");
-  args.q_out_scale = call.read("q_out_scale", {.label = "q_scale"});
+  args.q_out_scale = call.read("q_out_scale", {.from = "q_scale"});
   if (q_in.dtype != 0) {
     if (args.q.dtype != 0 || args.q_out.dtype == 0)
       detail::refuse("q_in needs q_out, and takes the place of q");
     args.q = q_in;
   }
   auto cache_options = detail::sized<ropekit_cache_options>();
-  cache_options.k_token_scales = call.written("k_token_scales", {.label = "cache.k_token_scales"});
-  cache_options.v_token_scales = call.written("v_token_scales", {.label = "cache.v_token_scales"});
+  cache_options.k_token_scales = call.written("k_token_scales", {.from = "cache.k_token_scales"});
+  cache_options.v_token_scales = call.written("v_token_scales", {.from = "cache.v_token_scales"});
   args.cache_options = &cache_options;
   return call.run(ropekit_rotate_and_cache, args);
 }
 
 nb::object shift_in_place(Call& call) {
   auto args = detail::sized<ropekit_shift_args>();
-  args.k = call.written("k", {.optional = false});
+  args.k = call.written("k", {.optional_in_op = false});
   call.defaults_begin();
-  args.deltas = call.read("deltas");
-  args.delta = call.scalar<int64_t>("delta");
+  args.deltas = call.read("deltas", {.takes_none = false});
+  args.delta = call.scalar<int64_t>("delta", {.from = "deltas"});
   args.slots = call.read("slots");
   call.run_options(FaultWord::in_schema);
   args.token_scales = call.written("token_scales", {.label = "cache.k_token_scales"});
@@ -193,7 +195,7 @@ nb::object shift_in_place(Call& call) {
 
 nb::object write_table_in_place(Call& call) {
   auto args = detail::sized<ropekit_write_table_args>();
-  args.table = call.written("table", {.optional = false});
+  args.table = call.written("table", {.optional_in_op = false});
   call.defaults_begin();
   args.start = call.scalar<int64_t>("start");
   call.run_options(FaultWord::in_schema);
@@ -202,12 +204,11 @@ nb::object write_table_in_place(Call& call) {
 
 nb::object permute_copy(Call& call) {
   auto args = detail::sized<ropekit_permute_args>();
-  args.input = call.read("x", {.optional = false, .elements = Elements::opaque});
+  args.input = call.read("x", {.optional_in_op = false, .elements = Elements::opaque});
   args.to = call.scalar<bool>("to_interleaved") ? ROPEKIT_INTERLEAVED : ROPEKIT_SPLIT_HALF;
   args.axis = call.scalar<int>("axis");
-  args.output = call.result("output", "x", {.elements = Elements::opaque});
+  args.output = call.result("output", {.like = "x", .elements = Elements::opaque});
   call.run_options(FaultWord::not_in_schema);
-  call.defaults_begin();
   return call.run(ropekit_permute, args);
 }
 

@@ -74,18 +74,19 @@ def smallest_theta(
 ) -> float | None: ...
 
 class Operation:
-    def parameters(self) -> list[tuple[str, str, str, bool, str]]: ...
+    def parameters(self) -> list[tuple[str, str, str, bool, str, str, str, bool]]: ...
     def call_by_name(self, rope: object, arguments: dict[str, Any], /) -> Any: ...
     def call_in_order(self, rope_and_arguments: tuple[object, ...], /) -> Any: ...
 
 operations: dict[str, Operation]
 
-def shortcut(
-    operation: Operation,
-    arguments: Sequence[Sequence[tuple[type, Sequence[tuple[object, str]]]]],
-    /,
-) -> Callable[[Rope, tuple[Any, ...]], Any]: ...
-def admit_to_shortcuts(
+def direct_call(
+    operation: Operation, arguments: list[Any], options: dict[str, Any], /
+) -> Callable[[Rope, tuple[Any, ...], dict[str, Any]], tuple[Any, ...] | None]: ...
+def direct_call_on_rows(
+    operation: Operation, /
+) -> Callable[[Rope, dict[str, Any]], tuple[Any, ...] | None]: ...
+def admit_to_direct_calls(
     types: Sequence[type],
     empty_like: Callable[[Any], object],
     dispatcher_probes: Sequence[Callable[[], object]] = (),

@@ -8,31 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ropekit import _core
-from ropekit._operations import RESULTS, Arguments
+from ropekit._operations import Arguments, Operation
 from ropekit._rope_base import RopeBase
 
-_core.admit_to_shortcuts([np.ndarray], lambda x: np.empty(x.shape, x.dtype))
+_core.admit_to_direct_calls([np.ndarray], lambda x: np.empty(x.shape, x.dtype))
 
 
-def write(operation: str, rope: RopeBase, arguments: Arguments) -> None:
-    _core.operations[operation].call_by_name(rope._native, arguments)
-
-
-def compute(operation: str, rope: RopeBase, arguments: Arguments) -> Sequence[Any]:
-    results = []
-    for row in RESULTS[operation]:
-        arguments[row.name] = result = _result_like(arguments[row.like])
-        results.append(result)
-    _core.operations[operation].call_by_name(rope._native, arguments)
-    return results
-
-
-def rotate_into(rope: RopeBase, arguments: Arguments) -> Sequence[Any]:
-    for row in RESULTS["rotate"]:
-        if arguments[row.name] is None:
-            arguments[row.name] = _result_like(arguments[row.like])
-    write("rotate_into_", rope, arguments)
-    return arguments["q_out"], arguments["k_out"]
+def call(operation: Operation, rope: RopeBase, arguments: Arguments) -> Sequence[Any]:
+    outputs = []
+    for row in operation.outputs:
+        if row.name not in arguments:
+            arguments[row.name] = _result_like(arguments.get(row.like))
+        outputs.append(arguments[row.name])
+    operation.native.call_by_name(rope._native, arguments)
+    return outputs
 
 
 def empty(like: Any, shape: tuple[int, ...], dtype: str) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 from hashlib import blake2b
+from types import FunctionType
 from typing import Any, Self, cast
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from ropekit import _core
 from ropekit._arguments import Array
+from ropekit._decay_calls import DecayCalls
 from ropekit._model import (
     PAIRINGS,
     Config,
@@ -28,7 +30,7 @@ from ropekit._scalars import choice, int32, integer, optional, real, text, wrong
 _PICKLE_VERSION = 2
 
 
-class Rope(RopeCalls):
+class Rope(RopeCalls, DecayCalls):
     """One model's rotation. It is immutable, and compares, hashes and pickles by value.
 
     Activations are `[tokens, heads * head_dim]`, `[tokens, heads, head_dim]` or
@@ -267,3 +269,9 @@ class Rope(RopeCalls):
         Outside them, build another Rope with that `seq_len`. Calls refuse a position past the longest.
         """
         return self._properties.valid_lengths
+
+
+# Python names a function by this when its arguments do not fit, and users know these as methods of Rope.
+for _method in (*vars(RopeCalls).values(), *vars(DecayCalls).values()):
+    if isinstance(_method, FunctionType):
+        _method.__qualname__ = f"Rope.{_method.__name__}"

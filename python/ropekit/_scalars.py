@@ -109,3 +109,8 @@ def optional(name: str, value: object, convert: Callable[[str, object], T], unse
     if result == unset:
         raise ValueError(f"{name} cannot be {result!r}; leave it out to get its default")
     return result
+
+
+def thread_count(threads: object) -> int:
+    """For a function that takes `threads`, but is no call on arrays."""
+    return optional("threads", threads, int32, 0)

@@ -6,12 +6,11 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from ropekit._arguments import run_arguments
 from ropekit._diffusers import proof
 from ropekit._diffusers.families import FAMILIES, Family
 from ropekit._diffusers.processors import Processor, converted, stock_class
 from ropekit._rope import Rope
-from ropekit._scalars import wrong_type
+from ropekit._scalars import thread_count, wrong_type
 
 __all__ = ["patch", "unpatch"]
 
@@ -35,7 +34,7 @@ def patch(model: Model, *, threads: int | None = None) -> Model:
         ValueError: A layer has a processor that ropekit does not know, or cannot reproduce.
     """
     _check_model(model)
-    run_arguments(threads)  # This refuses a bad value now, and not in the first forward pass.
+    thread_count(threads)  # This refuses a bad value now, and not in the first forward pass.
     threads = threads or torch.get_num_threads()
     layers = [
         (name, family, attn)

@@ -5,9 +5,8 @@ from typing import Any, TypeVar, overload
 
 from torch import Tensor, nn
 
-from ropekit._arguments import run_arguments
 from ropekit._rope import Rope
-from ropekit._scalars import wrong_type
+from ropekit._scalars import thread_count, wrong_type
 from ropekit._transformers import (
     attending,
     capturing,
@@ -22,29 +21,13 @@ from ropekit._transformers.capturing import Capture
 from ropekit._transformers.describing import Layer
 from ropekit._transformers.following import Follower, Reading
 
-__all__ = ["FAMILIES", "Capture", "Layer", "capture", "patch", "unpatch"]
+__all__ = ["Capture", "Layer", "capture", "patch", "unpatch"]
 
 Model = TypeVar("Model", bound=nn.Module)
 T = TypeVar("T")
 
-# The first release's pickles look for these two names here.
+# Pickles of format 1 look for these two names here.
 _Forward, _RotaryEmbedding = format1._Forward, format1._RotaryEmbedding
-
-# Some packages under transformers.models that `patch` serves, with the prefix of their classes' names.
-# It remains for the programs that read it. `patch` does not, and serves many more.
-FAMILIES = {
-    "deepseek_v3": "DeepseekV3",
-    "gemma2": "Gemma2",
-    "gemma3": "Gemma3",
-    "llama": "Llama",
-    "mistral": "Mistral",
-    "mixtral": "Mixtral",
-    "phi3": "Phi3",
-    "qwen2": "Qwen2",
-    "qwen2_vl": "Qwen2VL",
-    "qwen3": "Qwen3",
-    "qwen3_moe": "Qwen3Moe",
-}
 
 
 def patch(
@@ -69,7 +52,7 @@ def patch(
             library has replaced the rotary module's `forward`.
     """
     _check_model(model)
-    run_arguments(threads)  # This refuses a bad value now, and not in the first forward pass.
+    thread_count(threads)  # This refuses a bad value now, and not in the first forward pass.
     for value in rope.values() if isinstance(rope, Mapping) else [] if rope is None else [rope]:
         if not isinstance(value, Rope):
             raise wrong_type("rope", value, "a Rope, or a dict from layer types to Ropes")
@@ -138,7 +121,7 @@ def capture(
             window does not describe one of its layers.
     """
     ids = capturing.checked_ids(model, input_ids)
-    run_arguments(threads)
+    thread_count(threads)
     if each is not None and not callable(each):
         raise wrong_type("each", each, "a function of a Layer")
     with attending.borrowed(model):

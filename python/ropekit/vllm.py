@@ -18,7 +18,7 @@ from ropekit._scalars import choice
 from ropekit._torch.ops import define_in_place
 from ropekit._torch.schema import Schema
 
-__all__ = ["CACHE_DTYPES", "paged_cache", "rotary_embedding"]
+__all__ = ["paged_cache", "rotary_embedding"]
 
 # The values of vLLM's `kv_cache_dtype` that ropekit can write, and the 8-bit format of each that has one.
 CACHE_DTYPES = {
@@ -76,7 +76,7 @@ def paged_cache(
         key_cache: `[blocks, block_size, heads, head_size]`, with any strides but the last. In the
             per-token-head types the last size is `head_size + 4`, and those bytes hold the head's scale.
         value_cache: The same for V, or None.
-        kv_cache_dtype: One of CACHE_DTYPES. It says which format the bytes are in.
+        kv_cache_dtype: vLLM's name for the format of the bytes, such as "fp8" or "int8_per_token_head".
         k_scale: The layer's scale. As in vLLM, only an FP8 cache without scales of its own reads it.
         v_scale: The same for V.
     """

@@ -5,10 +5,10 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from ropekit import _core
-from ropekit._operations import PARAMETERS, RESULTS, Arguments
+from ropekit._operations import OPERATIONS, Arguments
 
-_ARGUMENT_NAMES = [row.name for row in PARAMETERS["rotate_backward"] if row.role == "read"]
+_BACKWARD, _BACKWARD_SIZE = OPERATIONS["rotate_backward"], OPERATIONS["rotate_backward_size"]
+_ARGUMENT_NAMES = [row.name for row in _BACKWARD.rows if row.role == "read"]
 
 
 def allocate(arguments: Arguments) -> dict[str, Tensor]:
@@ -18,7 +18,7 @@ def allocate(arguments: Arguments) -> dict[str, Tensor]:
         raise ValueError("q and k are both absent")
     sum_dtype = torch.promote_types(like.dtype, torch.float32)
     grads = {}
-    for row in RESULTS["rotate_backward"]:
+    for row in _BACKWARD.outputs:
         if (x := arguments.get(row.like)) is None:
             continue
         if row.like in ("q", "k"):
@@ -31,9 +31,7 @@ def allocate(arguments: Arguments) -> dict[str, Tensor]:
 def returned(grads: dict[str, Tensor]) -> tuple[Tensor, ...]:
     """An op cannot return None, so an empty tensor stands in for a gradient that was not wanted."""
     like = next(iter(grads.values()))
-    return tuple(
-        grads[row.name] if row.name in grads else like.new_empty(0) for row in RESULTS["rotate_backward"]
-    )
+    return tuple(grads[row.name] if row.name in grads else like.new_empty(0) for row in _BACKWARD.outputs)
 
 
 def run(values: tuple[Any, ...]) -> tuple[Tensor, ...]:
@@ -41,9 +39,9 @@ def run(values: tuple[Any, ...]) -> tuple[Tensor, ...]:
     rope, arguments = values[0], dict(zip(_ARGUMENT_NAMES, values[1:], strict=False))
     grads = allocate(arguments)
     arguments |= grads
-    if words := _core.operations["rotate_backward_size"].call_by_name(rope, arguments):
+    if words := _BACKWARD_SIZE.native.call_by_name(rope, arguments):
         arguments["scratch"] = next(iter(grads.values())).new_empty(words, dtype=torch.int64)
-    _core.operations["rotate_backward"].call_by_name(rope, arguments)
+    _BACKWARD.native.call_by_name(rope, arguments)
     return returned(grads)
 
 

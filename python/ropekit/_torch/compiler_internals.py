@@ -1,18 +1,38 @@
 """The private names of torch's compiler that tracing needs. Unlike those of `internals`, none is optional.
 
+Most serve to keep a traced write right, and torch could change their meaning without an error. So a write is
+traced only by the releases in KNOWN_RELEASES. Before adding one, run the compile tests on it.
+
 Most are imported where they are used. They take seconds to load, and by then torch has loaded them itself.
 """
 
-import gc
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+
+KNOWN_RELEASES = ("2.11", "2.12", "2.13", "2.14", "2.15", "2.16")
+
+# Bases that a view has no link to, by the id of their functional storage, which each keeps alive.
+_unlinked_bases: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+
+
+def _is_known_release() -> bool:
+    return ".".join(torch.__version__.split(".")[:2]) in KNOWN_RELEASES
+
+
+def _require_known_release() -> None:
+    if not _is_known_release():
+        raise RuntimeError(
+            f"ropekit can trace an in-place call with torch {KNOWN_RELEASES[0]} to {KNOWN_RELEASES[-1]}, "
+            f"but this is {torch.__version__}; upgrade ropekit, use Rope.apply, or make the call eagerly"
+        )
 
 
 def is_traced(tensor: object) -> bool:
@@ -35,6 +55,7 @@ def when_functionalized(
     def dispatch(
         mode: FunctionalTensorMode, op: Any, types: Any, values: Sequence[Any], keywords: Any
     ) -> None:
+        _require_known_release()
         with mode:
             rule(values)
 
@@ -55,13 +76,39 @@ def is_base(tensor: Tensor) -> bool:
 
 def base_of(view: Tensor) -> Tensor:
     """The functional tensor whose memory `view` shares in the graph, or `view` if none is to be found."""
-    base = view if view._base is None else view._base
-    if not is_base(base):
-        # torch keeps no link to the base of a view that has no gradient, such as one of bytes as FP8.
-        storage = view.untyped_storage()
-        living = (x for x in gc.get_objects() if type(x) is FunctionalTensor)
-        base = next((x for x in living if x.untyped_storage() is storage and is_base(x)), base)
+    base = _find_base(view)
     return base if value_of(base).untyped_storage() is value_of(view).untyped_storage() else view
+
+
+def _find_base(view: Tensor) -> Tensor:
+    remembered = _unlinked_bases.get(id(view.untyped_storage()))
+    for tensor in (view, view._base, getattr(view, "_inference_mode_base", None), remembered):
+        if tensor is not None and is_base(tensor):
+            return tensor
+    return view
+
+
+def remember_bases(library: torch.library.Library) -> None:
+    """Notes the base of each view that has no gradient, such as one of bytes as FP8.
+
+    torch keeps no link to that base, and without it a write to the view would copy the whole cache. The two
+    ops that make such views give what they always do.
+    """
+
+    def dispatch(
+        mode: FunctionalTensorMode, op: Any, types: Any, values: Sequence[Any], keywords: Any
+    ) -> Any:
+        if (
+            isinstance(values[0], FunctionalTensor)
+            and values[0].layout == torch.strided
+            and is_base(base := _find_base(values[0]))
+        ):
+            _unlinked_bases[id(base.untyped_storage())] = base
+        return mode.__torch_dispatch__(op, types, values, keywords)
+
+    if _is_known_release():
+        for op in (torch.ops.aten.view.dtype, torch.ops.aten.detach.default):
+            torch.library.register_torch_dispatch(op, FunctionalTensorMode, dispatch, lib=library)
 
 
 def starts_its_storage(tensor: Tensor) -> bool:
@@ -88,14 +135,15 @@ def offset_within(base: Tensor, view: Tensor) -> int:
     return cast(int, sympy_interp(PythonReferenceAnalysis, symbols, expression))
 
 
-def guard_merged_inputs(written: Sequence[Tensor]) -> None:
-    """While torch.compile traces a write, makes it compile again if inputs that it merges have moved.
+def trace_write(written: Sequence[Tensor]) -> None:
+    """Has torch.compile compile again if written inputs that it merges have moved. A fake kernel calls this.
 
     torch replaces written inputs that seem to overlap, as Q and K of one buffer do, by their one base. The
     graph then holds each one's place in that base, but torch does not check that a later call has the same.
     """
     if TracingContext.try_get() is None:
         return
+    _require_known_release()
     from torch._dynamo.symbolic_convert import tls
 
     if (translator := getattr(tls, "current_tx", None)) is not None:

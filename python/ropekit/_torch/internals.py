@@ -48,19 +48,6 @@ if _ALL_PRESENT:
     ]
 
 
-def can_skip_dispatcher() -> bool:
-    """Says whether the dispatcher would only run the kernel.
-
-    Skipping it is worthwhile because it takes several times as long as rotating one token.
-    """
-    if is_compiling():
-        return False
-    for probe in DISPATCHER_PROBES:  # noqa: SIM110  # `any` is slower.
-        if probe():
-            return False
-    return True
-
-
 def may_be_transformed() -> bool:
     """Says whether forward mode, or a `torch.func` transform, may be under way. The ops take neither."""
     return may_have_tangents() or _are_functorch_transforms_active()

@@ -1,4 +1,4 @@
-"""The Library for torch tensors. Calls go through the ops, so that autograd and torch.compile see them."""
+"""The Library for torch tensors. A call goes through its op if autograd, a tracer or a mode must see it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,9 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from ropekit import _core
-from ropekit._operations import Arguments
+from ropekit._operations import Arguments, Operation
 from ropekit._rope_base import RopeBase
 from ropekit._scalars import wrong_type
 from ropekit._torch import capturable, compiler_internals, internals, outputs
@@ -22,10 +23,9 @@ from ropekit.torch import as_tensor
 _OPS = {name: schema.op for name, schema in SCHEMAS.items()}
 _CAPTURABLE_OPS = {name: schema.op for name, schema in CAPTURABLE_SCHEMAS.items()}
 _snapshot, _check_apart = SNAPSHOT.op, outputs.CHECK_APART.op
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)  # Any other subclass may intercept ops.
 
-_core.admit_to_shortcuts(
-    _PLAIN_TYPES,
+_core.admit_to_direct_calls(
+    (Tensor, torch.nn.Parameter),  # Any other subclass may intercept ops.
     torch.empty_like,
     internals.DISPATCHER_PROBES,
     torch.is_grad_enabled,
@@ -33,37 +33,28 @@ _core.admit_to_shortcuts(
 )
 
 
-def write(operation: str, rope: RopeBase, arguments: Arguments) -> None:
-    schema = SCHEMAS[operation]
+def call(operation: Operation, rope: RopeBase, arguments: Arguments) -> Sequence[Any]:
+    if not is_compiling() and (results := operation.call_directly(rope._native, arguments)) is not None:
+        return results
+    schema = SCHEMAS[operation.name]
+    if schema.results:
+        return _compute(schema, rope, arguments)
     if (
-        "stream" not in arguments
-        and internals.can_skip_dispatcher()
-        and (written := _written_if_plain(schema, arguments))
+        operation.outputs
+        and torch.is_grad_enabled()
+        and any(isinstance(x, Tensor) and x.requires_grad for x in arguments.values())
     ):
-        _core.operations[operation].call_by_name(rope._native, arguments)
-        internals.increment_version(written)
-    else:
-        _dispatch(schema, rope, arguments)
+        return _rotate_into_with_gradient(rope, arguments)
+    for row in operation.outputs:
+        if row.name not in arguments and isinstance(x := arguments.get(row.like), Tensor):
+            with on_stream(x, arguments.get("stream")):
+                arguments[row.name] = torch.empty_like(x)
+    _dispatch(schema, rope, arguments)
+    return [arguments.get(row.name) for row in operation.outputs]
 
 
-def _written_if_plain(schema: Schema, arguments: Arguments) -> list[Tensor]:
-    """Lists the tensors that the call writes. The list is empty if any array needs the dispatcher."""
-    written = []
-    for name in schema.tensors:
-        if (value := arguments.get(name)) is None:
-            continue
-        # `z.conj().imag` only notes its sign, and the dispatcher is what applies it.
-        if type(value) not in _PLAIN_TYPES or value.is_meta or value.is_neg():
-            return []
-        if value.requires_grad and torch.is_grad_enabled():
-            return []
-        if name in schema.written:
-            written.append(value)
-    return written
-
-
-def compute(operation: str, rope: RopeBase, arguments: Arguments) -> Sequence[Any]:
-    schema = SCHEMAS[operation]
+def _compute(schema: Schema, rope: RopeBase, arguments: Arguments) -> Sequence[Any]:
+    """Calls an op that returns its results."""
     fault = arguments.pop("fault", None)
     if fault is not None and schema.reports_faults:
         if not (isinstance(fault, Tensor) and fault.dtype == torch.int32):
@@ -75,39 +66,25 @@ def compute(operation: str, rope: RopeBase, arguments: Arguments) -> Sequence[An
         results = _dispatch(schema, rope, arguments)
     if type(results) is not tuple:
         return (results,)
-    wanted = []
-    for index, row in enumerate(schema.results):
-        wanted.append(None if arguments[row.like] is None else results[index])
-    return wanted
-
-
-def rotate_into(rope: RopeBase, arguments: Arguments) -> Sequence[Any]:
-    if torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in arguments.values()):
-        return _rotate_into_with_gradient(rope, arguments)
-    for row in SCHEMAS["rotate"].results:
-        if arguments[row.name] is None and isinstance(x := arguments[row.like], Tensor):
-            with on_stream(x, arguments.get("stream")):
-                arguments[row.name] = torch.empty_like(x)
-    write("rotate_into_", rope, arguments)
-    return arguments["q_out"], arguments["k_out"]
+    return [results[index] if row.like in arguments else None for index, row in enumerate(schema.results)]
 
 
 def _rotate_into_with_gradient(rope: RopeBase, arguments: Arguments) -> Sequence[Any]:
     """An op with a gradient may write no argument, so torch's own `copy_` records the write to an output."""
     given = []
     for row in SCHEMAS["rotate"].results:
-        x, out = arguments[row.like], arguments.pop(row.name)
-        if arguments.pop(f"{row.name}_scale") is not None:
+        x, out = arguments.get(row.like), arguments.pop(row.name, None)
+        if f"{row.name}_scale" in arguments:
             raise ValueError(f"{row.name} is scaled, and so has no gradient; use torch.no_grad()")
         if out is not None:
             outputs.check(row.name, out, row.like, x)
         given.append(out)
-    _check_apart(*given, arguments["q"], arguments["k"])
+    _check_apart(*given, arguments.get("q"), arguments.get("k"))
     in_place = any(out is not None and out is arguments[x] for out, x in zip(given, "qk", strict=True))
     for name in ("q", "k"):
-        if in_place and arguments[name] is not None and arguments.get(f"{name}_eps") is not None:
+        if in_place and name in arguments and f"{name}_eps" in arguments:
             arguments[name] = arguments[name].clone()  # A norm's gradient needs its input as it was.
-    results = list(compute("rotate", rope, arguments))
+    results = list(_compute(SCHEMAS["rotate"], rope, arguments))
     for index, out in enumerate(given):
         if out is not None:
             with on_stream(out, arguments.get("stream")):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ropekit import _core
-from ropekit._operations import PARAMETERS, Parameter
+from ropekit._operations import OPERATIONS, Parameter
 from ropekit._rope_base import give_ropes_tensors
 from ropekit._torch import backward, capturable, compiler_internals, internals, outputs, writes
 from ropekit._torch.gradients import register_permute, register_rotate
@@ -42,7 +42,7 @@ def define_in_place(schema: Schema, run: Callable[[tuple[Any, ...]], object]) ->
         internals.increment_version(changed)
 
     def fake(*values: Any) -> None:
-        compiler_internals.guard_merged_inputs(tensors_to_write(values))
+        compiler_internals.trace_write(tensors_to_write(values))
         _check_devices(schema.by_name(values))
 
     _define(schema, kernel, fake)
@@ -154,12 +154,12 @@ def _check_devices(arguments: Mapping[str, object]) -> None:
 
 def _schema_from_table(name: str, overload: str) -> Schema:
     rope_rows = capturable.ROPE_ROWS if overload == "capturable" else (Parameter("rope", "Tensor"),)
-    return Schema(name, (*rope_rows, *PARAMETERS[name]), overload)
+    return Schema(name, (*rope_rows, *OPERATIONS[name].rows), overload)
 
 
 def _define_from_table(name: str, overload: str) -> Schema:
     schema = _schema_from_table(name, overload)
-    run: Callable[[tuple[Any, ...]], object] = _core.operations[name].call_in_order
+    run: Callable[[tuple[Any, ...]], object] = OPERATIONS[name].native.call_in_order
     if overload == "capturable":
         run = capturable.with_named_rope(run)
     define = _define_with_results if schema.results else define_in_place
@@ -173,6 +173,7 @@ def _tensor_of(data: bytes) -> Tensor:
 
 
 give_ropes_tensors(_tensor_of)
+compiler_internals.remember_bases(_library)
 
 _define(writes.CLAIM, writes.claim, lambda *values: None)
 
@@ -183,10 +184,10 @@ _define(SNAPSHOT, torch.clone, torch.empty_like)
 # It does nothing but raise. In compiled code, that happens while the graph is traced.
 _define(outputs.CHECK_APART, outputs.check_apart, outputs.check_apart)
 
-_OPERATIONS = ("rotate_", "rotate_into_", "rotate_and_cache_", "shift_", "write_table_", "rotate", "permute")
+_NAMES = ("rotate_", "rotate_into_", "rotate_and_cache_", "shift_", "write_table_", "rotate", "permute")
 # Eager calls use the first overloads, which take the Rope as a tensor, and traced calls use the second.
-SCHEMAS = {name: _define_from_table(name, "default") for name in _OPERATIONS}
-CAPTURABLE_SCHEMAS = {name: _define_from_table(name, "capturable") for name in _OPERATIONS}
+SCHEMAS = {name: _define_from_table(name, "default") for name in _NAMES}
+CAPTURABLE_SCHEMAS = {name: _define_from_table(name, "capturable") for name in _NAMES}
 for _schemas in (SCHEMAS, CAPTURABLE_SCHEMAS):
     register_rotate(_library, _schemas["rotate"], _define_backward(_schemas["rotate"].overload))
     register_permute(_library, _schemas["permute"])

@@ -7,10 +7,7 @@ from typing import Any
 
 import torch
 
-from ropekit._operations import Parameter
-
-# What the binding assumes for an argument that is left out. For an optional type, that is None.
-_DEFAULTS = {"bool": False, "int": 0, "SymInt": 0, "float": 0.0, "str": ""}
+from ropekit._operations import ZEROS, Parameter
 
 
 class Schema:
@@ -33,7 +30,7 @@ class Schema:
         self.overload = overload
         self.rows = tuple(rows)
         self._arguments = tuple(row for row in rows if row.role in ("read", "written"))
-        self.defaults = {row.name: _DEFAULTS.get(row.type) for row in self._arguments}
+        self.defaults = {row.name: ZEROS.get(row.type) for row in self._arguments}
         self.tensors = tuple(row.name for row in self._arguments if row.type.startswith("Tensor"))
         self.written = tuple(row.name for row in self._arguments if row.role == "written")
         self.results = tuple(row for row in rows if row.role == "result")
@@ -53,7 +50,7 @@ class Schema:
         return dict(zip(self.defaults, values, strict=False))
 
     def __str__(self) -> str:
-        # Each written tensor needs a letter of its own. The released schemas call the fault word z.
+        # Each written tensor needs a letter of its own. The fault word has z in every op.
         others = [name for name in self.written if name != "fault"]
         letters = dict(zip(others, string.ascii_lowercase, strict=False)) | {"fault": "z"}
         arguments = []

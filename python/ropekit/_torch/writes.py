@@ -7,7 +7,7 @@ in its base, and its kernel rebuilds the views itself. A written tensor takes on
 
 - In place, if its base starts at the start of its storage. This covers all that a graph computes.
 - Staged, if it is an activation with any other base: the op writes a copy of the base, which is copied back.
-  So is a detached view of an intermediate, whose base cannot be found.
+  So is a view whose base cannot be found.
 - Lent, if it is anything else with such a base, as a cache may be. torch clones the second of two bases that
   one op writes in the same storage, so this base is passed as if it were only read. `claim_` runs on it
   before and after, which tells torch of the write and keeps every other reader on one side of it.

@@ -10,7 +10,7 @@ rotary module is patched. It runs its stock code, and returns the same tables wi
     classes     gives one rotary module another `forward`
     functions   finds the pairing of a model's layers, which a Rope that the user chose must share
     saving      keeps a model's config true to such a Rope
-    format1     runs the models that the first release pickled
+    format1     runs the models that were pickled in format 1
 
 A capture takes the place of the attention function, where Q and K are final, and turns them back.
 

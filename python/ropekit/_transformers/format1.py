@@ -1,4 +1,4 @@
-"""Runs the patched models that the first release pickled. `patch` makes none of these objects.
+"""Runs the patched models that were pickled in format 1. `patch` makes none of these objects.
 
 Such a pickle holds the names `_RotaryEmbedding` and `_Forward`, the attributes of the first, and the
 constructor's arguments of the second.
@@ -43,7 +43,7 @@ class _RotaryEmbedding(nn.Module):
                 self.rotations[kind] = _rotation_of(self.ropes[kind])
         rotation = self.rotations[kind]
         ids = position_ids.to(x.device).expand(rotation.axes, *position_ids.shape[-2:])
-        # Every family that the first release served takes its tables in this layout.
+        # Every family that format 1 can hold takes its tables in this layout.
         like = x.new_empty(*ids.shape[1:], rotation.rotary_dim)
         return Layout("cos_sin", "tiled").write(rotation.cos_sin(ids), like)
 

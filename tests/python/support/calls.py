@@ -1,10 +1,11 @@
-"""Calls that between them use every argument of the methods that have a shortcut."""
+"""Calls that between them use every argument of the methods that the binding reads for itself."""
 
+from contextlib import ExitStack
 from unittest import mock
 
 import numpy as np
 
-from ropekit import LayerNorm, PagedCache, RmsNorm, Rope, _rope_calls, _shortcuts
+from ropekit import LayerNorm, PagedCache, RmsNorm, Rope, _rope_calls, _route
 
 ROPE = Rope(16, pairing="split_half")
 _WRAPPERS = {"rope": ROPE, "RmsNorm": RmsNorm, "LayerNorm": LayerNorm, "PagedCache": PagedCache}
@@ -27,6 +28,8 @@ PLAIN_CALLS = [
     *(f"{_CACHED}(k_cache, v_cache), {rest})" for rest in _SHARED),
     "apply_(None, k, 3, fault=fault)",
     "apply(None, k, 3)",
+    "apply(q, k, 3, fault=fault)",
+    "apply(q, k, 3, out=(None, k_out))",
     "apply(q, k, 3, out=(q_out, k_out), out_scale=None)",
     f"{_CACHED}(k_cache, v_cache), positions=3, q_out=q_out, q_scale=None)",
     "apply_and_cache_(q, k, None, slots=ids, cache=PagedCache(k_bytes, None, k_token_scales=token_scales))",
@@ -58,15 +61,23 @@ def run(call, given):
     return eval(f"rope.{call}", _WRAPPERS | given)
 
 
+METHODS = [x for x in vars(_rope_calls).values() if isinstance(x, _route.Method)]
+
+
 def on_both_routes(call, convert=np.asarray):
-    """Gives the arrays and results of the usual route, and then of the shortcut, which must be taken."""
+    """Pairs the arrays and results of the call as Python reads it, and as the binding must."""
     outcomes = []
     for closed in (
-        mock.patch.object(_shortcuts, "are_open", return_value=False),
-        mock.patch.object(_rope_calls, "library_of", side_effect=AssertionError("the shortcut declined")),
+        [
+            mock.patch.object(x, "call_directly", return_value=None)
+            for x in (*METHODS, *_route.OPERATIONS.values())
+        ],
+        [mock.patch.object(_route, "flatten", side_effect=AssertionError("the binding declined"))],
     ):
         given = arrays(convert)
-        with closed:
+        with ExitStack() as stack:
+            for patch in closed:
+                stack.enter_context(patch)
             results = run(call, given) or ()
         outcomes.append([*given.values(), *(x for x in results if x is not None)])
     return zip(*outcomes, strict=True)

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from ropekit import Rope
-from ropekit.transformers import FAMILIES, patch, unpatch
+from ropekit.transformers import patch, unpatch
 from tiny_transformers import (
     CLOSE,
     MODELS,
@@ -28,10 +28,6 @@ LLAMA = transformers.models.llama.modeling_llama
 def assert_same_logits(model, stock, length=10):
     inputs = prompts(length)
     torch.testing.assert_close(logits(model, inputs), logits(stock, inputs), **CLOSE)
-
-
-def test_every_family_of_the_first_release_is_tested():
-    assert {name.split()[0].removesuffix("_text") for name in MODELS} >= set(FAMILIES)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -1,29 +1,51 @@
-"""A shortcut does what the usual route does, and leaves to that route whatever it must convert or refuse."""
+"""The binding reads plain arguments as Python does, and leaves it whatever must be converted or refused."""
 
+import dataclasses
 import inspect
 import sys
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-from calls import PLAIN_CALLS, ROPE, arrays, on_both_routes, run
+from calls import METHODS, PLAIN_CALLS, ROPE, arrays, on_both_routes, run
 from foreign import Foreign
-from ropekit import RmsNorm, Rope
+from ropekit import LayerNorm, PagedCache, RmsNorm, Rope, _route
+from ropekit._operations import OPERATIONS
 
 
 @pytest.mark.parametrize("call", PLAIN_CALLS)
-def test_a_plain_call_takes_the_shortcut_to_the_same_result(call):
+def test_a_plain_call_is_read_by_the_binding_with_the_same_result(call):
     for usual, short in on_both_routes(call):
         np.testing.assert_array_equal(short, usual, strict=True)
 
 
 @pytest.mark.parametrize("method", [Rope.apply_, Rope.apply, Rope.apply_and_cache_])
 def test_the_plain_calls_use_every_keyword(method):
-    """A shortcut would ignore a keyword that its method does not hand to it."""
+    """Otherwise the test above could miss an argument that the two read differently."""
     calls = " ".join(call for call in PLAIN_CALLS if call.startswith(f"{method.__name__}("))
     keywords = [x.name for x in inspect.signature(method).parameters.values() if x.kind is x.KEYWORD_ONLY]
     assert [name for name in keywords if f" {name}=" not in calls] == []
+
+
+@pytest.mark.parametrize("method", [Rope.apply_, Rope.apply, Rope.apply_and_cache_])
+def test_a_method_passes_each_argument_under_its_own_name(method):
+    _, *names, _ = inspect.signature(method).parameters
+    with mock.patch.object(_route.Method, "call", autospec=True, return_value=(None, None)) as call:
+        method(ROPE, **{name: name for name in names})
+    called, _, given, _ = call.call_args.args
+    expected = {name: name for name in names} | ({"q": None, "q_in": "q"} if "q_out" in names else {})
+    assert dict(zip(called.names, given, strict=True)) == expected
+    assert set(called.names) <= OPERATIONS[called.name].arguments.keys()
+
+
+def test_every_field_of_a_norm_or_a_cache_fills_a_row():
+    arguments = [argument for method in METHODS for argument in OPERATIONS[method.name].arguments.values()]
+    records = [record for argument in arguments for record in argument.records]
+    assert {record for record, _ in records} == {RmsNorm, LayerNorm, PagedCache}
+    for record, fields in records:
+        assert {field.name for field in dataclasses.fields(record)} <= dict(fields).keys()
 
 
 @pytest.mark.parametrize(
@@ -53,7 +75,7 @@ def test_a_value_that_is_not_plain_is_still_refused(method, arguments, error, me
         run(f"{method}(q, k, {arguments})", arrays())
 
 
-def test_a_shortcut_keeps_no_reference_whether_it_runs_declines_or_fails():
+def test_a_direct_call_keeps_no_reference_whether_it_runs_declines_or_fails():
     given = arrays()
     q, weight = given["q"], given["weight"]
     norm = RmsNorm(weight)

@@ -1,16 +1,16 @@
-"""A shortcut takes tensors only when autograd and the dispatcher would have nothing to do."""
+"""A direct call takes tensors only when autograd and the dispatcher would have nothing to do."""
 
 import numpy as np
 import pytest
 import torch
 
-import ropekit._torch.library  # noqa: F401  # Importing it admits tensors to the shortcuts.
+import ropekit._torch.library  # noqa: F401  # Importing it admits tensors to direct calls.
 from calls import PLAIN_CALLS, ROPE, arrays, on_both_routes, run
 from ropekit import RmsNorm
 
 
 @pytest.mark.parametrize("call", PLAIN_CALLS)
-def test_a_plain_call_takes_the_shortcut_to_the_same_result_and_versions(call):
+def test_a_plain_call_is_read_by_the_binding_with_the_same_result_and_versions(call):
     for usual, short in on_both_routes(call, torch.from_numpy):
         assert torch.equal(short, usual)
         assert short._version == usual._version
@@ -23,7 +23,7 @@ def test_a_weight_alone_is_enough_to_record_a_gradient(has_out):
     assert ROPE.apply(q, q.clone(), q_norm=RmsNorm(weight), out=out)[0].requires_grad
 
 
-def test_parameters_take_the_shortcut_when_no_gradient_is_recorded():
+def test_parameters_go_directly_when_no_gradient_is_recorded():
     def convert(x):
         return torch.nn.Parameter(torch.from_numpy(x), requires_grad=x.shape == (16,))
 
@@ -38,7 +38,7 @@ def test_a_meta_tensor_among_real_ones_is_named(name):
         run("apply_(q, k, ids)", given | {name: given[name].to("meta")})
 
 
-@pytest.mark.parametrize("start", [0, np.int64(0)], ids=["shortcut", "usual route"])
+@pytest.mark.parametrize("start", [0, np.int64(0)], ids=["plain", "converted"])
 def test_a_conjugated_table_keeps_its_sign(start):
     q, table = torch.randn(3, 2, 16), torch.polar(torch.ones(3, ROPE.rotary_dim // 2), torch.ones(1)).conj()
     wanted, _ = ROPE.apply(q, table=(table.real, table.imag.resolve_neg()))
