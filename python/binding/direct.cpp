@@ -40,7 +40,8 @@ const Library* library_of(nb::handle array) {
   return nullptr;
 }
 
-enum class Kind { read, written, flag, int32, int64, real, text };
+// A result is new, so it counts as unchanged.
+enum class Kind { unchanged, written, flag, int32, int64, real, text };
 
 // What a call needs to know of a row, in a form that is quick to read.
 struct Target {
@@ -49,7 +50,7 @@ struct Target {
     const Parameter& row = operation.rows().at(index);
     takes_none = row.takes_none;
     if (row.is_array())
-      kind = row.role == Role::read ? Kind::read : Kind::written;
+      kind = row.role == Role::written || row.role == Role::hidden ? Kind::written : Kind::unchanged;
     else if (row.type == "bool")
       kind = Kind::flag;
     else if (row.type == "int")
@@ -60,7 +61,7 @@ struct Target {
       kind = row.type == "str" ? Kind::text : Kind::real;
   }
 
-  [[nodiscard]] bool is_array() const { return kind == Kind::read || kind == Kind::written; }
+  [[nodiscard]] bool is_array() const { return kind == Kind::unchanged || kind == Kind::written; }
 
   size_t index;
   Kind kind;
@@ -254,8 +255,6 @@ class DirectCall {
     if (library == nullptr) return nb::none();
     const bool has_autograd = !library->increment_version.is_none();
     if (has_autograd && needs_dispatcher(values)) return nb::none();
-    // An array that is allocated below has no history for autograd to protect.
-    const nb::object written = has_autograd ? written_arrays(values) : nb::none();
     nb::object outputs;
     try {
       outputs = allocate_outputs(values);
@@ -267,7 +266,10 @@ class DirectCall {
       if (!error.matches(PyExc_Exception)) throw;
       return nb::none();
     }
-    if (has_autograd && PyTuple_GET_SIZE(written.ptr()) != 0) library->increment_version(written);
+    if (has_autograd) {
+      const nb::object written = written_arrays(values);
+      if (PyTuple_GET_SIZE(written.ptr()) != 0) library->increment_version(written);
+    }
     return outputs;
   }
 

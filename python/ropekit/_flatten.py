@@ -43,14 +43,14 @@ def flatten(operation: Operation, given: Mapping[str, object], options: Mapping[
 
 
 def _fill(rows: Arguments, name: str, argument: Argument, value: Any) -> None:
-    _, array, scalar, items, records = argument
-    if records:
-        for record, fields in records:
+    if argument.records:
+        for record, fields in argument.records:
             if isinstance(value, record):
                 for field, row in fields:
                     _store(rows, row, getattr(value, field))
                 return
-        raise wrong_type(name, value, "of type " + " or ".join([record.__name__ for record, _ in records]))
+        raise wrong_type(name, value, argument.expected)
+    array, scalar, items = argument.array, argument.scalar, argument.items
     if items and (array is None or isinstance(value, (tuple, list))):
         _fill_items(rows, name, items, value)
     elif scalar is not None and (array is None or _is_integer(name, value)):

@@ -13,8 +13,11 @@ Arguments = dict[str, Any]
 # What the binding assumes for a scalar that is left out. For any other type, that is None.
 ZEROS = {"bool": False, "int": 0, "SymInt": 0, "float": 0.0, "str": ""}
 
-# The classes of an argument that has fields, by the last word of its name.
-_RECORDS: dict[str, tuple[type, ...]] = {"norm": (RmsNorm, LayerNorm, NoneType), "cache": (PagedCache,)}
+# The classes of an argument that has fields, and what an error calls them, by the last word of its name.
+_RECORDS: dict[str, tuple[tuple[type, ...], str]] = {
+    "norm": ((RmsNorm, LayerNorm, NoneType), "an RmsNorm or a LayerNorm"),
+    "cache": ((PagedCache,), "a PagedCache"),
+}
 
 
 class Parameter(NamedTuple):
@@ -51,6 +54,7 @@ class Argument(NamedTuple):
         scalar: The row that it fills if it is a scalar.
         items: The rows that its items fill if it is a tuple.
         records: Each class that it may have, with the name and the row of each field.
+        expected: What an error calls those classes.
     """
 
     takes_none: bool
@@ -58,6 +62,7 @@ class Argument(NamedTuple):
     scalar: Parameter | None
     items: tuple[Parameter, ...]
     records: tuple[tuple[type, tuple[tuple[str, Parameter], ...]], ...]
+    expected: str
 
 
 def describe_argument(name: str, rows: Sequence[Parameter]) -> Argument:
@@ -65,13 +70,14 @@ def describe_argument(name: str, rows: Sequence[Parameter]) -> Argument:
     whole = [row for row in rows if row.source == name]
     parts = {row.source.partition(".")[2]: row for row in rows if row.source.startswith(f"{name}.")}
     items = tuple(parts.pop(key) for key in sorted(parts) if key.isdigit())
-    classes = _RECORDS[name.rpartition("_")[2]] if parts else ()
+    classes, expected = _RECORDS[name.rpartition("_")[2]] if parts else ((), "")
     return Argument(
         takes_none=NoneType in classes if classes else all(row.takes_none for row in whole),
         array=next((row for row in whole if row.type.startswith("Tensor")), None),
         scalar=next((row for row in whole if not row.type.startswith("Tensor")), None),
         items=items,
         records=tuple((each, _fields_of(each, parts)) for each in classes if each is not NoneType),
+        expected=expected,
     )
 
 
