@@ -1,4 +1,4 @@
-"""Programs and stored data from the first release still work. The interface may only gain."""
+"""Ropes stored in format 1 open, and the documented functions and commands keep their parameters."""
 
 import json
 import pickle
@@ -35,10 +35,7 @@ def test_a_path_that_a_pickle_may_hold_leads_to_the_public_name(path):
 
 
 def test_released_commands_keep_their_flags():
-    # The flag is still there. Its default is now 1,000, since 100 missed the paper's table.
-    old, new = "keyword --steps-per-decade [None]=100", "keyword --steps-per-decade [None]=1000"
-    expected = {name: [new if x == old else x for x in flags] for name, flags in RECORD["commands"].items()}
-    assert breaks(expected, released.commands()) == []
+    assert breaks(RECORD["commands"], released.commands()) == []
 
 
 def test_the_package_runs_as_a_module_and_reports_the_librarys_version():

@@ -18,20 +18,21 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 
 KNOWN_RELEASES = ("2.11", "2.12", "2.13", "2.14", "2.15", "2.16")
+_RELEASE = str(torch.__version__)
 
 # Bases that a view has no link to, by the id of their functional storage, which each keeps alive.
 _unlinked_bases: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
 
 def _is_known_release() -> bool:
-    return ".".join(torch.__version__.split(".")[:2]) in KNOWN_RELEASES
+    return ".".join(_RELEASE.split(".")[:2]) in KNOWN_RELEASES
 
 
 def _require_known_release() -> None:
     if not _is_known_release():
         raise RuntimeError(
             f"ropekit can trace an in-place call with torch {KNOWN_RELEASES[0]} to {KNOWN_RELEASES[-1]}, "
-            f"but this is {torch.__version__}; upgrade ropekit, use Rope.apply, or make the call eagerly"
+            f"but this is {_RELEASE}; upgrade ropekit, use Rope.apply, or make the call eagerly"
         )
 
 
@@ -88,7 +89,7 @@ def _find_base(view: Tensor) -> Tensor:
     return view
 
 
-def remember_bases(library: torch.library.Library) -> None:
+def remember_bases() -> None:
     """Notes the base of each view that has no gradient, such as one of bytes as FP8.
 
     torch keeps no link to that base, and without it a write to the view would copy the whole cache. The two
@@ -108,7 +109,7 @@ def remember_bases(library: torch.library.Library) -> None:
 
     if _is_known_release():
         for op in (torch.ops.aten.view.dtype, torch.ops.aten.detach.default):
-            torch.library.register_torch_dispatch(op, FunctionalTensorMode, dispatch, lib=library)
+            torch.library.register_torch_dispatch(op, FunctionalTensorMode, dispatch)
 
 
 def starts_its_storage(tensor: Tensor) -> bool:

@@ -116,8 +116,8 @@ def _define(schema: Schema, kernel: Callable[..., Any], fake: Callable[..., Any]
         # for any Rope of the same size.
         tags.append(torch.Tag.cudagraph_unsafe)
     _library.define(str(schema), tags=tags)
-    for device in ("CPU", "CUDA"):
-        _library.impl(schema.full_name, kernel, device)
+    # The binding names a tensor whose device or layout it cannot take, so every back end gets this kernel.
+    _library.impl(schema.full_name, kernel, "CompositeExplicitAutograd")
 
     def trace(*values: Any) -> Any:
         _key_compile_cache()
@@ -173,7 +173,7 @@ def _tensor_of(data: bytes) -> Tensor:
 
 
 give_ropes_tensors(_tensor_of)
-compiler_internals.remember_bases(_library)
+compiler_internals.remember_bases()
 
 _define(writes.CLAIM, writes.claim, lambda *values: None)
 

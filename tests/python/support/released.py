@@ -1,6 +1,6 @@
 """Describes the installed package's interface, and says how it falls short of a recorded one.
 
-tests/abi/format1/record.py runs the describing half on the release, and the tests run both on each build.
+tests/stored/format1/record.py runs the describing half on the release, and the tests run both on each build.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import numpy as np
 import ropekit
 from ropekit import Rope, cli
 
-FORMAT1 = Path(__file__).parents[2] / "abi/format1"
+FORMAT1 = Path(__file__).parents[2] / "stored/format1"
 
 
 def ropes():
@@ -38,11 +38,13 @@ def behaviour(rope):
 
 
 def names(module_name):
-    """Each public name of a module and of its classes, with its parameters if it can be called."""
+    """Each public name of a module and of its classes, but for constants, with any parameters."""
     module = importlib.import_module(module_name)
     found = {}
     for name in getattr(module, "__all__", ["main"]):
         value = getattr(module, name)
+        if name.isupper():
+            continue
         found[name] = _parameters(value)
         if inspect.isclass(value):
             for member in {*dir(value), *inspect.get_annotations(value)} - {*dir(dict), *dir(Exception)}:
@@ -82,7 +84,7 @@ def _commands(parser):
             for command in action.choices.values():
                 yield from _commands(command)
             continue
-        default = "" if action.required and action.nargs != "*" else f"={action.default!r}"
+        default = "" if action.required and action.nargs != "*" else "=default"
         for flag in action.option_strings:
             arguments.append(f"keyword {flag} [{action.nargs}]{default}")
             arguments += [f"keyword {flag} {choice}=allowed" for choice in action.choices or ()]

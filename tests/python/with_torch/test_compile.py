@@ -12,6 +12,7 @@ from torch._inductor.utils import run_and_get_code
 from torch._subclasses import FakeTensorMode
 
 from ropekit import PagedCache, RmsNorm, Rope
+from ropekit._torch import compiler_internals
 from ropekit.torch import as_tensor
 from ropekit.vllm import paged_cache, rotary_embedding
 
@@ -126,8 +127,11 @@ def test_the_disk_cache_tells_merged_inputs_apart():
             assert torch.equal(got, want)
 
 
-@pytest.mark.parametrize(("cut_outside", "kind"), [(False, "auto"), (True, "auto"), (False, "fp8")])
-def test_inductor_never_copies_a_cache(cut_outside, kind):
+@pytest.mark.parametrize(
+    ("cut_outside", "kind", "inference"),
+    [(False, "auto", False), (True, "auto", False), (False, "fp8", False), (False, "fp8", True)],
+)
+def test_inductor_never_copies_a_cache(cut_outside, kind, inference):
     """The layer's caches start partway through their storage, and are read before and after the write."""
 
     def step(k, v, caches, slots):
@@ -137,6 +141,7 @@ def test_inductor_never_copies_a_cache(cut_outside, kind):
         ROPE.shift_(cache, 3, slots)
         return before, caches[0][0, 1] * 2, caches[1][0, 1] * 2
 
+    @torch.inference_mode(inference)
     def run(function, pool, layer):
         return function(k.clone(), v, tuple(pool[layer]) if cut_outside else pool[layer], torch.arange(3))
 
@@ -154,6 +159,27 @@ def test_inductor_never_copies_a_cache(cut_outside, kind):
         )
 
 
+@pytest.mark.parametrize("version", ["2.10.0", "2.17.0.dev20270101", "3.0.0"])
+def test_an_unknown_torch_refuses_to_trace_a_write(version, monkeypatch):
+    class Write(torch.nn.Module):
+        def forward(self, q):
+            ROPE.apply_(q, None, 3)
+            return q
+
+    q = torch.ones(2, 16)
+    program = torch.export.export(Write(), (q.clone(),))
+    monkeypatch.setattr(compiler_internals, "_RELEASE", version)
+    for trace in (
+        lambda: torch.compile(Write(), fullgraph=True, backend="aot_eager")(q),
+        program.run_decompositions,
+    ):
+        with pytest.raises(RuntimeError, match=f"but this is {version}; upgrade ropekit"):
+            trace()
+    assert (q == 1).all()
+    rotated, _ = torch.compile(ROPE.apply, fullgraph=True, backend="aot_eager")(q, None, 3)
+    assert torch.equal(Write()(q), rotated)
+
+
 def test_inductor_rotates_what_the_graph_computed_where_it_is():
     def step(x, weight):
         q, k, v = (x @ weight).view(-1, 4, 16).split([2, 1, 1], 1)
@@ -167,7 +193,7 @@ def test_inductor_rotates_what_the_graph_computed_where_it_is():
     assert "cpp_fused" not in code  # So nothing is copied.
 
 
-def test_the_released_op_is_right_on_views_too():
+def test_the_default_overload_is_right_on_views_too():
     def rotate(qkv):
         torch.ops.ropekit.rotate_(as_tensor(ROPE), qkv[:, :32], qkv[:, 32:48], None, 5)
 

@@ -11,7 +11,8 @@ import transformers
 import ropekit.diffusers
 import ropekit.torch
 import ropekit.transformers
-from released_torch import logits, tiny_llama
+from released import breaks
+from released_torch import logits, schema_parameters, schemas, tiny_llama
 from stored_torch import FORMAT2, behaviour, load, ropes, step, video
 
 RECORD = json.loads((FORMAT2 / "results.json").read_text())
@@ -53,3 +54,8 @@ def test_a_pickled_patched_diffusers_model():
 def test_an_exported_program():
     module = torch.export.load(FORMAT2 / "step.pt2").module()
     torch.testing.assert_close(step(module), torch.tensor(RECORD["step"]))
+
+
+def test_every_overload_that_an_exported_program_may_hold_keeps_its_arguments():
+    recorded = (FORMAT2 / "schemas.txt").read_text().splitlines()
+    assert breaks(schema_parameters(recorded), schema_parameters(schemas())) == []

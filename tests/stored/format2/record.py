@@ -32,6 +32,8 @@ def main() -> None:
         node.meta.pop("stack_trace", None)  # It holds the paths of the machine that ran this.
     torch.export.save(program, stored_torch.FORMAT2 / "step.pt2")
 
+    (stored_torch.FORMAT2 / "schemas.txt").write_text("\n".join(released_torch.schemas()) + "\n")
+
     record = {
         "versions": {x.__name__: x.__version__ for x in (torch, transformers, diffusers)},
         "ropes": {name: stored_torch.behaviour(rope) for name, rope in ropes.items()},
