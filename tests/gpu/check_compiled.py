@@ -16,8 +16,8 @@ WIDE = re.compile(r"\b(vector_backward_kernel<|token_kernel<\S*Compiled<(float, 
 # in every branch. Each limit is about 5% above the largest, so raise one only for a feature that is worth its cost.
 # What a call of the token kernel executes is held by the meter's tests.
 SIZE_LIMITS = {
-    r"token_kernel<\S*Compiled<[^,]+, \d, true,": (2500, 128),
-    r"token_kernel<\S*Compiled<[^,]+, \d, false,": (5300, 128),
+    r"token_kernel<\S*Compiled<[^,]+, \d+, true,": (3500, 128),
+    r"token_kernel<\S*Compiled<[^,]+, \d+, false,": (5300, 128),
     r"vector_backward_kernel<": (8400, 200),
     r"scores_kernel<\S*RealScorer<\w+, 8, 64,": (2780, 128),
     r"scores_kernel<\S*RealScorer<\w+, 8, 128,": (3400, 168),

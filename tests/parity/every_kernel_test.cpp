@@ -21,11 +21,10 @@ std::vector<Scenario> token_calls(Scenario plain) {
   const auto quantize = [](Scenario& s) { s.fp8 = DType::f8_e4m3; };
   add(plain, [](Scenario& s) { s.positions = PositionForm::ragged; });
   add(plain, normalize({.layer_norm = true}));
-  add(add(plain, normalize({.across_heads = true})), [](Scenario& s) {  // These rows are not aligned.
-    s.q_heads = s.k_heads = 2, s.table = s.dtype, s.table_form = TableForm::per_head,
-    s.aligned_extras = false;
-    s.q_norm = s.k_norm = {};
+  const Scenario own_angles = add(add(plain, normalize({.across_heads = true})), [](Scenario& s) {
+    s.q_heads = s.k_heads = 2, s.table = s.dtype, s.table_form = TableForm::per_head;
   });
+  add(own_angles, [](Scenario& s) { s.aligned_extras = false, s.q_norm = s.k_norm = {}; });
   const Scenario store = add(plain, [](Scenario& s) { s.call = Call::cache; });
   add(store, normalize({.layer_norm = true}));
   add(store, normalize({.across_heads = true}));

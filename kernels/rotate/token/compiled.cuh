@@ -13,7 +13,7 @@ struct Compiled {
   static constexpr bool kDecode = kAtDecode;
   static constexpr int kWidth = kVectorWidth;
   static constexpr int kValues = 2 * kWidth;
-  static constexpr int kHeads = kDecode ? 1 : most_team_heads(kWidth * sizeof(T));
+  static constexpr int kHeads = kDecode ? 1 : most_team_heads(kWidth, sizeof(T));
   static constexpr bool kHoldsCodes = sizeof(T) == 1;  // The input is FP8 or int8, which only a shift takes.
   using Element = T;
   using Packed = PackedShare<T, kWidth>;

@@ -71,8 +71,8 @@ inline constexpr Instance kInstances[] = {
     {2, 8, Layout::prefill, kImage | kNormAcrossHeads | kHeadTables},
     {2, 8, Layout::prefill,
      kImage | kNormOfHead | kNormAcrossHeads | kOwnAngles | kPlainChannels | kIdleRanks},
-    // All else. With each head's own angles too, a thread would run out of registers.
-    {2, 8, Layout::prefill, kEverything & ~kOwnAngles},
+    // All else. With shifts or each head's own angles too, a thread would run out of registers.
+    {2, 8, Layout::prefill, kEverything & ~kReadsCache & ~kOwnAngles},
     // MLA's absorbed heads of 576.
     {2, 16, Layout::prefill, kLanguage | kCopiedCache | kFp8 | kEither},
     // Vision towers' heads of 72 or 88.
@@ -105,9 +105,11 @@ ROPEKIT_HD constexpr bool is_general(Features features) {
   return (features & (kStridedTables | kActivationsByWords)) != 0;
 }
 
-// The most heads that a team takes at prefill. A thread holds their data in 32 registers.
-ROPEKIT_HD constexpr int most_team_heads(int vector_bytes) {
-  return vector_bytes > kVectorBytes ? kMaxTeamHeads / 2 : kMaxTeamHeads;
+// The most heads that a team takes at prefill. A thread holds their data in 32 registers, which the values and
+// angles of 16 pairs do not leave it.
+ROPEKIT_HD constexpr int most_team_heads(int width, int element_size) {
+  if (width == 16) return 1;
+  return width * element_size > kVectorBytes ? kMaxTeamHeads / 2 : kMaxTeamHeads;
 }
 
 // Without these features a thread fits in 64 registers at prefill, and so twice as many are resident.

@@ -115,7 +115,7 @@ void lay_out_decode(TokenPlan& plan, const RotationCall& call, int angle_warps) 
 
 void lay_out_prefill(TokenPlan& plan, const RotationCall& call, bool is_small) {
   const Tuning& tuning = call.tuning;
-  const int most = most_team_heads(plan.operands.width * size_of(call.problem.dtype));
+  const int most = most_team_heads(plan.operands.width, size_of(call.problem.dtype));
   plan.layout.warp_heads = std::max(is_small ? 1 : std::min(tuning.team_heads, most),
                                     warps_for(most_heads_together(plan.operands), kMaxTokenWarps));
   plan.token_blocks = ceil_div(call.problem.tokens(), plan.layout.teams);
