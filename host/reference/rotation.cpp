@@ -40,8 +40,8 @@ void store_head(const Head& head, const Output& to, char* data, int index, char*
   for (int i = 0; i < std::ssize(head); ++i) store(data, to.dtype, i, head[i] / scale);
 }
 
-// Stores the codes that a shift has rotated. Their scale stays unless one of them would round past the
-// largest code. It then doubles in e4m3, and grows by at least a quarter in i8.
+// Stores the codes that a shift has rotated so that they fill their range, with a scale that keeps their
+// length.
 void store_shifted_codes(const Head& codes, DType dtype, char* data, char* token_scale) {
   if (!std::ranges::all_of(codes, [](Real x) { return std::isfinite(x); })) {
     store(token_scale, DType::f32, 0, NAN);
@@ -49,11 +49,14 @@ void store_shifted_codes(const Head& codes, DType dtype, char* data, char* token
   }
   Real largest = 0;
   for (const Real x : codes) largest = std::max(largest, std::abs(x));
-  Real growth = 1;
-  if (dtype == DType::i8 && std::round(largest) > 127) growth = std::max(Real{1.25}, largest / 127);
-  if (dtype == DType::f8_e4m3 && std::round(largest / 32) * 32 > 448) growth = 2;
-  store(token_scale, DType::f32, 0, load(token_scale, DType::f32) * growth);
-  for (int i = 0; i < std::ssize(codes); ++i) store(data, dtype, i, codes[i] / growth);
+  if (largest == 0) return;
+  Real old_squares = 0, new_squares = 0;
+  for (int i = 0; i < std::ssize(codes); ++i) {
+    store(data, dtype, i, codes[i] / largest * (dtype == DType::i8 ? 127 : 448));
+    old_squares += codes[i] * codes[i];
+    new_squares += load(data, dtype, i) * load(data, dtype, i);
+  }
+  store(token_scale, DType::f32, 0, load(token_scale, DType::f32) * std::sqrt(old_squares / new_squares));
 }
 
 char* token_scale_at(const Operand& operand, int64_t block, int64_t row, int head) {

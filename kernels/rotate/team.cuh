@@ -32,6 +32,14 @@ __device__ __forceinline__ float sum_over_team(float value, int rank, int team_s
   return reduce_over_team(value, rank, team_size, Add{});
 }
 
+// The integers travel as the bits of floats.
+__device__ __forceinline__ uint32_t sum_over_team(uint32_t value, int rank, int team_size) {
+  const auto add = [](float a, float b) {
+    return bit_cast<float>(bit_cast<uint32_t>(a) + bit_cast<uint32_t>(b));
+  };
+  return bit_cast<uint32_t>(reduce_over_team(bit_cast<float>(value), rank, team_size, add));
+}
+
 // It is NaN if any thread's value is.
 __device__ __forceinline__ float max_over_team(float value, int rank, int team_size) {
   return reduce_over_team(value, rank, team_size, MaxOrNan{});

@@ -1,5 +1,6 @@
 #include "host/simd/highway.hpp"
 #include "host/simd/rotate/loops.hpp"
+#include "ropekit/detail/rotate/token_scale.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "host/simd/rotate/element_loops.cpp"
@@ -64,6 +65,12 @@ void quantize(const void* from, void* to, int count, float scale) {
   });
 }
 
+uint32_t whole_squares(const float* from, int count, float scale, DType codes) {
+  uint32_t sum = 0;
+  for (int i = 0; i < count; ++i) sum += whole_square(from[i] / scale, codes);
+  return sum;
+}
+
 ElementLoops pick_element_loops(DType dtype) {
   if (is_quantized(dtype))
     return with_quantized_type(dtype, []<class T>(T) { return ElementLoops{widen<T>, nullptr}; });
@@ -73,7 +80,7 @@ ElementLoops pick_element_loops(DType dtype) {
 QuantizeLoops pick_quantize_loops(DType from, DType to) {
   return with_float_type(from, [to]<class T>(T) {
     return with_quantized_type(to, []<class Code>(Code) {
-      return QuantizeLoops{largest<T>, quantize<T, Code>};
+      return QuantizeLoops{largest<T>, quantize<T, Code>, whole_squares};
     });
   });
 }

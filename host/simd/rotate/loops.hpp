@@ -91,6 +91,8 @@ struct NormLoops {
 struct QuantizeLoops {
   float (*largest)(const void* from, int count);  // The largest magnitude, or a NaN if there is one.
   void (*quantize)(const void* from, void* to, int count, float scale);
+  uint32_t (*whole_squares)(const float* from, int count, float scale,
+                            DType codes);  // Of `from / scale`, summed.
 };
 
 ElementLoops element_loops(ropekit_simd simd, DType dtype);

@@ -34,11 +34,17 @@ class Quantizer {
     }
   }
 
-  // Stores one head's codes again once a shift has rotated them, and lets its token scale grow if it must.
-  void store_shifted(const float* codes, int64_t batch, int64_t seq, int head) const {
-    const float growth = scale_growth(loops_.largest(codes, dim_), to_.dtype);
-    *reinterpret_cast<float*>(token_scales_.at(batch, seq, head)) *= growth;
-    store_codes(codes, to_.at(batch, seq, head), growth);
+  // Stores one head's codes again once a shift has rotated them, with a scale that keeps their length. It
+  // overwrites `rotated`, and `widen` must read the output's codes.
+  void store_shifted(float* rotated, int64_t batch, int64_t seq, int head,
+                     decltype(ElementLoops::widen) widen) const {
+    char* codes = to_.at(batch, seq, head);
+    const float divisor = token_scale(loops_.largest(rotated, dim_), to_.dtype);
+    store_codes(rotated, codes, divisor);
+    const uint32_t unrounded = loops_.whole_squares(rotated, dim_, divisor, to_.dtype);
+    widen(codes, 1, rotated, dim_, 1);
+    float& scale = *reinterpret_cast<float*>(token_scales_.at(batch, seq, head));
+    scale = shifted_scale(scale, divisor, unrounded, loops_.whole_squares(rotated, dim_, 1, to_.dtype));
   }
 
  private:

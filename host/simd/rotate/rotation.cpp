@@ -65,7 +65,8 @@ void for_tokens(const Rotator& rotator, const RotateProblem& problem, int64_t be
       const int count = lesser(most, k.heads - first);
       for (int i = 0; i < count; ++i) widen(k.in.at(batch, seq, first + i), 1, values + i * k.dim, k.dim, 1);
       rotator.rotate({bytes, bytes, step, step, 0, Into::l1, angles, 0, count});
-      for (int i = 0; i < count; ++i) quantizer.store_shifted(values + i * k.dim, batch, seq, first + i);
+      for (int i = 0; i < count; ++i)
+        quantizer.store_shifted(values + i * k.dim, batch, seq, first + i, widen);
     }
   });
 }

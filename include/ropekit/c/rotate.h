@@ -78,8 +78,8 @@ typedef struct ropekit_shift_args {
   /* [count] or [batch, seq]: only these slots of the cache move, and negative ones are padding. The CPU back
    * ends refuse a repeated slot. */
   ropekit_tensor slots;
-  /* f32, shaped as `k` without its last axis. A head's codes are rotated and rounded again. Its scale stays
-   * unless a code would overflow, and then grows: twofold in e4m3, and by a quarter or more in i8. */
+  /* f32, shaped as `k` without its last axis. A head's codes are rotated and rounded again. Its new scale
+   * keeps its length. */
   ropekit_tensor token_scales;
 } ropekit_shift_args;
 

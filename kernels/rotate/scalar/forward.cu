@@ -32,19 +32,19 @@ static __device__ __forceinline__ TokenRow row_in_cache(const ScalarParams& p, i
   return {slot / p.paging.block_size, slot % p.paging.block_size, true};
 }
 
+// What is rounded to a code. A head whose scale is NaN is stored as zeros.
+static __device__ __forceinline__ float divided(float value, float scale) {
+  const Quantizer quantizer(scale);
+  return is_nan(scale) ? 0 : quantizer.divide(quantizer.brought_in_range(value));
+}
+
 // Stores one result. `original` is its input if nothing has changed it, whose bits a copy keeps, and null
 // otherwise.
 static __device__ __forceinline__ void store_result(const Output& to, char* head, int channel, float value,
-                                                    float scale, bool divides, const char* original) {
-  if (divides) {
-    const Quantizer quantizer(scale);
-    value = is_nan(scale) ? 0 : quantizer.divide(quantizer.brought_in_range(value));
-  } else if (original != nullptr) {
-    const int size = to.dtype == DType::f32 ? 4 : 2;
-    for (int byte = channel * size; byte < (channel + 1) * size; ++byte) head[byte] = original[byte];
-    return;
-  }
-  write_element(head, to.dtype, channel, value);
+                                                    const char* original) {
+  if (original == nullptr || is_quantized(to.dtype)) return write_element(head, to.dtype, channel, value);
+  const int size = to.dtype == DType::f32 ? 4 : 2;
+  for (int byte = channel * size; byte < (channel + 1) * size; ++byte) head[byte] = original[byte];
 }
 
 static __global__ void __launch_bounds__(kScalarWarps* kWarpLanes, 1)
@@ -82,6 +82,7 @@ static __global__ void __launch_bounds__(kScalarWarps* kWarpLanes, 1)
 
     // With token scales, a first pass only finds the largest result.
     float largest = 0, computed_scale = 0;
+    uint32_t unrounded = 0, rounded = 0;  // For `shifted_scale`.
     ROPEKIT_NO_UNROLL
     for (int pass = has_token_scales ? 0 : 1; pass < 2; ++pass) {
       cells.for_each(head, [&](const Cell& cell) {
@@ -113,18 +114,24 @@ static __global__ void __launch_bounds__(kScalarWarps* kWarpLanes, 1)
           if (!has_token_scales && place_among_scales(scale) > place_among_scales(kLargestScale))
             return report(p.fault, ROPEKIT_FAULT_SCALE);
           cell.for_each([&](int m, int channel) {
-            store_result(to, data, channel, values[m], scale, divides, original);
+            const float value = divides ? divided(values[m], scale) : values[m];
+            store_result(to, data, channel, value, original);
+            if (!has_token_scales || !p.source.shifts()) return;
+            unrounded += whole_square(value, p.dtype);
+            rounded += whole_square(read_element(data, p.dtype, channel), p.dtype);
           });
         }
       });
       if (pass != 0) break;
-      // A shift rotates codes as they are, so it divides them only by what their scale must grow.
       largest = max_over_team(largest, threadIdx.x, kWarpLanes);
-      computed_scale =
-          p.source.shifts() ? scale_growth(largest, p.dtype) : token_scale(largest, operand.cache.dtype);
+      computed_scale = token_scale(largest, p.source.shifts() ? p.dtype : operand.cache.dtype);
     }
-    if (has_token_scales && threadIdx.x == 0)
-      *own_scale = p.source.shifts() ? multiply(*own_scale, computed_scale) : computed_scale;
+    if (!has_token_scales) continue;
+    unrounded = sum_over_team(unrounded, threadIdx.x, kWarpLanes);
+    rounded = sum_over_team(rounded, threadIdx.x, kWarpLanes);
+    if (threadIdx.x == 0)
+      *own_scale =
+          p.source.shifts() ? shifted_scale(*own_scale, computed_scale, unrounded, rounded) : computed_scale;
   }
 }
 

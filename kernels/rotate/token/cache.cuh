@@ -93,16 +93,17 @@ class CacheRow {
 
   // Stores it as codes. They are rounded from the f32 values, so that they are rounded once.
   __device__ __forceinline__ void quantize(int h, float* values, bool is_normalized) const {
-    bool is_finite = true;
+    float scale = 1;
     if (shares_.needs(kTokenScales)) {
-      is_finite = divide_by_token_scale(h, values, is_normalized);
+      scale = divide_by_token_scale(h, values, is_normalized);
     } else if (!(is_normalized && shares_.needs(kScaleInNorm)) && shares_.needs(kGivenScale)) {
       divide_by_given_scale(h, values, is_normalized);
     }
     Codes<K::kWidth> codes = encode<K::kWidth>(values, operand_.cache_dtype, K::has(kTokenScales));
-    if (!is_finite) codes = {};
+    if (is_nan(scale)) codes = {};
     if (h < stored_)
       codes.store(head_at(first_, h, operand_.cache), shares_.gap, shares_.needs(kCacheByWords));
+    if (K::kHoldsCodes && shares_.needs(kTokenScales)) store_shifted_scale(h, scale, values, codes);
   }
 
  private:
@@ -147,24 +148,38 @@ class CacheRow {
     map(values, [&](float x) { return quantizer.divide(x); });
   }
 
-  // It is false for a head that is not all finite, which gets a scale of NaN.
-  __device__ __forceinline__ bool divide_by_token_scale(int h, float* values, bool is_normalized) const {
+  // Returns the scale, which is NaN for a head that is not all finite.
+  __device__ __forceinline__ float divide_by_token_scale(int h, float* values, bool is_normalized) const {
     const bool is_piece = !is_normalized && shares_.needs(kScaleAcrossHeads);
     const float largest =
         is_piece ? largest_across_
                  : max_over_team(largest_magnitude<K::kValues>(values), place_.rank, operand_.ranks);
-    // A shift rotates codes as they are, so it divides them only by what their scale must grow.
-    const DType dtype = operand_.cache_dtype;
-    const float scale = K::kHoldsCodes ? scale_growth(largest, dtype) : token_scale(largest, dtype);
-    if (h < stored_ && place_.rank == 0 && (!is_piece || shares_.first_head + h == 0)) {
-      const float stored = K::kHoldsCodes ? multiply(nth(scales_, h), scale) : scale;
-      Vector<float, 1>::from(&stored).store(head_at(token_scale_, h, operand_.scales));
-    }
-    if (K::kHoldsCodes && scale == 1) return true;
+    const float scale = token_scale(largest, operand_.cache_dtype);
+    if (!K::kHoldsCodes && (!is_piece || shares_.first_head + h == 0)) store_token_scale(h, scale);
     const Quantizer quantizer(scale);
     map(values,
         [&](float x) { return is_normalized ? multiply(x, quantizer.reciprocal()) : quantizer.divide(x); });
-    return !is_nan(scale);
+    return scale;
+  }
+
+  __device__ __forceinline__ void store_token_scale(int h, float scale) const {
+    if (h < stored_ && place_.rank == 0)
+      Vector<float, 1>::from(&scale).store(head_at(token_scale_, h, operand_.scales));
+  }
+
+  // `values` were divided by `divisor`, and rounded to `codes`.
+  __device__ __forceinline__ void store_shifted_scale(int h, float divisor, float* values,
+                                                      const Codes<K::kWidth>& codes) const {
+    const uint32_t unrounded = sum_of_whole_squares(values);
+    decode(codes, operand_.cache_dtype, values);
+    store_token_scale(h, shifted_scale(nth(scales_, h), divisor, unrounded, sum_of_whole_squares(values)));
+  }
+
+  [[nodiscard]] __device__ __forceinline__ uint32_t sum_of_whole_squares(const float* values) const {
+    uint32_t part = 0;
+    ROPEKIT_UNROLL
+    for (int i = 0; i < K::kValues; ++i) part += whole_square(values[i], operand_.cache_dtype);
+    return sum_over_team(part, place_.rank, operand_.ranks);
   }
 
   const CallParams& p_;

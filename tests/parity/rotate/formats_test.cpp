@@ -129,7 +129,7 @@ struct ScaledShift {
   std::vector<double> old_scales;
 };
 
-TEST_P(Formats, AShiftRoundsTheCodesAgainAtTheScaleThatItLeaves) {
+TEST_P(Formats, AShiftRoundsTheCodesAgainAndKeepsTheirLength) {
   for (const RopeOptions& options : {RopeOptions{128, Pairing::split_half, 1e4},
                                      {64, Pairing::interleaved, 1e4, 32},
                                      {22, Pairing::split_half, 1e4, 10, 3}}) {
@@ -141,16 +141,19 @@ TEST_P(Formats, AShiftRoundsTheCodesAgainAtTheScaleThatItLeaves) {
       shift(rope, {Tensor(&truth[6 * dim], DType::f64, {1, 3, dim}), 7}, Reference{});
       shift(rope, {Tensor(&truth[9 * dim], DType::f64, {1, 3, dim}), -512}, Reference{});
       for (int head = 0; head < 12; ++head) {
-        const double scale = got.scales.get(head);
-        double largest = 0;
-        for (int i = head * dim; i < (head + 1) * dim; ++i) largest = std::max(largest, std::abs(truth[i]));
+        double largest = 0, squares = 0, code_squares = 0;
         for (int i = head * dim; i < (head + 1) * dim; ++i) {
-          const double bound = head < 6 ? 0 : half_ulp(dtype, truth[i] / scale) * scale + 2e-6 * largest;
-          ASSERT_NEAR(got.codes.get(i) * scale, truth[i], bound) << i;
+          largest = std::max(largest, std::abs(truth[i]));
+          squares += truth[i] * truth[i];
+          code_squares += got.codes.get(i) * got.codes.get(i);
         }
-        const double old = got.old_scales[head], fitted = largest / (dtype == DType::i8 ? 127 : 448);
-        const double grown = dtype == DType::i8 ? std::max(1.25 * old, fitted) : 2 * old;
-        EXPECT_NEAR(scale, largest / old < (dtype == DType::i8 ? 127.5 : 464) ? old : grown, 2e-6 * old);
+        const bool moved = head >= 6;
+        const double step = moved ? largest / (dtype == DType::i8 ? 127 : 448) : got.old_scales[head];
+        for (int i = head * dim; i < (head + 1) * dim; ++i) {
+          const double bound = moved ? half_ulp(dtype, truth[i] / step) * step + 2e-6 * largest : 0;
+          ASSERT_NEAR(got.codes.get(i) * step, truth[i], bound) << i;
+        }
+        EXPECT_NEAR(got.scales.get(head) * std::sqrt(code_squares / squares), 1, 4e-6);
       }
       if (device().is_oracle()) continue;
       const ScaledShift same(portable(), rope, dtype);

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "tests/support/scenario.hpp"
 
@@ -72,27 +73,52 @@ TEST_P(Shift, ReadsEveryFp8Code) {
 }
 
 // Each head is one pair, which a shift by 1 turns by an eighth of a turn, so (x, x) becomes (0, x sqrt(2)).
-TEST_P(Shift, ATokenScaleGrowsOnlyIfACodeWouldOverflow) {
+TEST_P(Shift, CodesWithATokenScaleFillTheirRangeAgain) {
   const Rope rope({.head_dim = 2, .pairing = Pairing::split_half, .inv_freq = {std::numbers::pi / 4}});
   struct Case {
     DType dtype;
-    double code, new_code, growth;
+    double code, new_code;
   };
-  for (const auto& [dtype, code, new_code, growth] :
-       {Case{DType::i8, 3, 4, 1},
-        {DType::i8, 90, 127, 1},
-        {DType::i8, 91, 103, 1.25},
-        {DType::i8, -128, -127, 128 * std::numbers::sqrt2 / 127},
-        {DType::f8_e4m3, 320, 448, 1},
-        {DType::f8_e4m3, 352, 256, 2}}) {
+  for (const auto& [dtype, code, new_code] : {Case{DType::i8, 0, 0},
+                                              {DType::i8, 3, 127},
+                                              {DType::i8, -128, -127},
+                                              {DType::f8_e4m3, 0x1p-9, 448},
+                                              {DType::f8_e4m3, 448, 448}}) {
     Workspace space(device());
     const Array& codes = space.array_of(dtype, std::vector(2, code));
     const Array& scale = space.array_of(DType::f32, std::vector(1, 0.5));
     space.run([&](const Backend& on) {
       shift(rope, {.k = codes.view({1, 1, 2}), .delta = 1, .token_scales = scale.view({1, 1})}, on);
     });
-    EXPECT_EQ(codes.values(), (std::vector{0.0, new_code})) << code;
-    EXPECT_NEAR(scale.get(0), 0.5 * growth, 1e-6) << code;
+    EXPECT_NEAR(codes.get(0), 0, 1e-9) << code;
+    EXPECT_EQ(codes.get(1), new_code) << code;
+    EXPECT_NEAR(scale.get(0) / (code == 0 ? 1 : code * std::numbers::sqrt2 / new_code), 0.5, 1e-6) << code;
+  }
+}
+
+// The rounding alone would change these lengths by several percent.
+TEST_P(Shift, ManyShiftsKeepTheLengthOfAHeadWithATokenScale) {
+  for (const DType dtype : {DType::i8, DType::f8_e4m3}) {
+    for (const int dim : {128, 22}) {
+      const Rope rope({.head_dim = dim, .pairing = Pairing::split_half, .theta = 5e5});
+      std::vector<double> first(dim);
+      for (int i = 0; i < dim; ++i) first[i] = i == 1 ? 120 : i % 7 - 3;
+      Workspace space(device());
+      const Array& codes = space.array_of(dtype, first);
+      const Array& scale = space.array_of(DType::f32, std::vector(1, 1.0));
+      const auto length = [&] {
+        const std::vector<double> now = codes.values();
+        return scale.get(0) * std::sqrt(std::inner_product(now.begin(), now.end(), now.begin(), 0.0));
+      };
+      const double before = length();
+      space.run([&](const Backend& on) {
+        for (int i = 0; i < 300; ++i)
+          shift(rope,
+                {.k = codes.view({1, 1, dim}), .delta = -1 - i * i % 512, .token_scales = scale.view({1, 1})},
+                on);
+      });
+      EXPECT_NEAR(length() / before, 1, 1e-3) << dim;
+    }
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cfloat>
+#include <cmath>
 
 #include "ropekit/detail/dtypes.hpp"
 
@@ -26,20 +27,22 @@ ROPEKIT_HD float token_scale(float largest, DType dtype) {
   return largest <= FLT_MAX ? scale : bit_cast<float>(0x7FC00000U);
 }
 
-// A shift rotates a head's codes as they are, with no scale. This takes the largest magnitude among the
-// results, and gives the factor by which the head's scale grows. The shift stores `result / factor`, and
-// multiplies the scale by the factor. For a head that is not all finite the factor is NaN, and zeros are
-// stored.
-//
-// A new scale moves every code off its grid, and one that is fitted to the largest value follows that value's
-// rounding errors upwards, so that repeated shifts lengthen the keys without bound. The factor is therefore 1
-// until a code would overflow, and then leaves room to spare. Doubling costs e4m3 no precision.
-ROPEKIT_HD float scale_growth(float largest, DType dtype) {
-  const float overflow = dtype == DType::i8 ? 127.5F : 464.0F;  // Half a step past the largest code.
-  const float least = dtype == DType::i8 ? 1.25F : 2.0F;
-  if (largest < overflow) return 1;
-  return largest <= FLT_MAX ? greater(least, divided_by_largest_code(largest, dtype))
-                            : bit_cast<float>(0x7FC00000U);
+// The square of a code, or of a value that is about to be rounded to one, as an integer below 2^20. A head's
+// sum of these fits 32 bits, and is the same in any order.
+ROPEKIT_HD uint32_t whole_square(float code, DType dtype) {
+  constexpr float kStepOfOne = 0x1p23F;  // The floats from here on are the integers.
+  const float enlarged = multiply(code, dtype == DType::i8 ? 8.0F : 2.0F);
+  return bit_cast<uint32_t>(multiply(enlarged, enlarged) + kStepOfOne) - bit_cast<uint32_t>(+kStepOfOne);
+}
+
+// A shift rotates a head's codes as they are, divides the results by their own token scale, which is
+// `divisor`, and rounds them. That changes the head's length a little, and repeated shifts would compound it
+// without bound. So the new scale also undoes that change, from the sums of whole squares before and after
+// the rounding.
+ROPEKIT_HD float shifted_scale(float old_scale, float divisor, uint32_t unrounded, uint32_t rounded) {
+  if (rounded == 0) return divisor <= FLT_MAX ? old_scale : divisor;  // The head is zeros, or is not finite.
+  const float correction = sqrtf(static_cast<float>(unrounded) / static_cast<float>(rounded));
+  return multiply(old_scale, multiply(divisor, correction));
 }
 
 }  // namespace ropekit::detail
