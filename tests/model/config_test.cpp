@@ -56,7 +56,7 @@ TEST(Config, TwoValuesForOneSettingAreRefusedUntilOneIsIgnored) {
 }
 
 TEST(Config, TheTextConfigHidesEveryOtherLevel) {
-  const std::string others = R"("head_dim": 8, "vision_config": {"rope_theta": 100}, )";
+  const std::string others = R"("hidden_size": 8, "vision_config": {"rope_theta": 100}, )";
   EXPECT_EQ(load("llava", others + R"("text_config": {"model_type": "qwen2"})"), split_half(128, 1e4));
   EXPECT_EQ(load("qwen2_vl", others + R"("text_config": {"model_type": "qwen2_vl"})"), load("qwen2_vl_text"));
   EXPECT_EQ(load("qwen2_5_omni", others + R"("thinker_config": {"text_config": {"rope_theta": 50}})"),

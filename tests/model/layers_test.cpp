@@ -125,6 +125,30 @@ TEST(Layers, AnIndexTellsApartLayersOfOneType) {
   EXPECT_EQ(load("gemma3", alternating(R"("rope_theta": 300)"), {.layer_type = "3"}), split_half(256, 300));
 }
 
+TEST(Layers, ATypeThatTheFileLacksIsRefused) {
+  for (const char* name : {"full_atention", "global", "full"}) {
+    expect_refused({{"llama4", "", R"(one of "chunked_attention", "full_attention", or)"},
+                    {"smollm3", "", R"(one of "full_attention", or)"},
+                    {"llama", "", R"(one of "full_attention", "sliding_attention", or)"}},
+                   {.layer_type = name});
+  }
+  EXPECT_EQ(sliding("mistral", ""), split_half(128, 1e4));
+}
+
+TEST(Layers, AHybridTakesAnIndexOnlyWithLayerTypes) {
+  const char* words = "no layer_types";
+  expect_refused({{"qwen3_next", "", words},
+                  {"qwen3_5", "", words},
+                  {"bamba", R"("attn_layer_indices": [3])", words},
+                  {"lfm2", R"("full_attn_idxs": [3])", words},
+                  {"recurrent_gemma", "", words},
+                  {"minimax", R"("attn_type_list": [0, 1])", words}},
+                 {.layer_type = "0"});
+  EXPECT_EQ(full("lfm2", R"("full_attn_idxs": [3])"), split_half(80, 1e6));
+  EXPECT_EQ(load("lfm2", R"("layer_types": ["conv", "full_attention"])", {.layer_type = "1"}),
+            split_half(80, 1e6));
+}
+
 TEST(Layers, LayersOfOneTypeMustAgree) {
   const std::tuple<const char*, const char*, const char*> cases[] = {
       {"step3p5", R"("rope_theta": [100, 300, 100, 400])", "rope_theta[1] and rope_theta[3] differ"},

@@ -89,6 +89,67 @@ TEST(UnreadKey, WhatPublishedFilesRepeatOrSayAboutOtherThingsIsAccepted) {
   for (const auto& [model_type, members] : cases) EXPECT_NO_THROW(load(model_type, members)) << members;
 }
 
+TEST(UnreadKey, AMisspeltSwitchIsRefusedWhateverItsValue) {
+  expect_refused({
+      {"deepseek_v3", R"("rope_interleav": false)", "misspelling of rope_interleave"},
+      {"deepseek_v3", R"("rope_interleav": true)", "misspelling of rope_interleave"},
+      {"qwen", R"("use_dynamc_ntk": false, "kv_channels": 64, "seq_length": 8)", "use_dynamc_ntk"},
+      {"llama", R"("rope_scaling": {"type": "yarn", "factor": 4, "truncat": false})", "truncat is false"},
+  });
+  EXPECT_EQ(load("deepseek_v3", R"("rope_interleave": false)").pairing(), Pairing::split_half);
+}
+
+TEST(UnreadKey, TwoNamesOfASchemeMustAgree) {
+  const RopeOptions options{.head_dim = 8, .pairing = Pairing::split_half, .theta = 5};
+  for (const std::string other : {"yarn", "default"}) {
+    const std::string block = R"({"rope_type": "linear", "factor": 4, "type": ")" + other + "\"}";
+    EXPECT_TRUE(refused([&] { load("llama", R"("rope_scaling": )" + block); }, "rope_type overrides it"));
+    EXPECT_TRUE(
+        refused([&] { std::ignore = Rope::from_parameters(options, block); }, "rope_type overrides it"));
+  }
+  EXPECT_EQ(load("qwen2_vl", R"("rope_scaling": {"rope_type": "default", "type": "mrope"})"),
+            load("qwen2_vl"));
+  const std::string phi = R"("head_dim": 2, "rope_scaling": {"short_factor": [2], "long_factor": [3], )";
+  EXPECT_EQ(load("phi3", phi + R"("rope_type": "longrope", "type": "su"})"),
+            load("phi3", phi + R"("type": "yarn"})"));
+}
+
+TEST(UnreadKey, AWrapperIsCheckedApartFromItsTowers) {
+  const std::string text = R"("text_config": {"rope_theta": 500}, )";
+  for (const char* key :
+       {R"("rope_scalling": {"factor": 2})", R"("rope_thetha": 7)", R"("rope_traditional": true)",
+        R"("rope_interleave": true)", R"("rotary_dim": 32)", R"("head_dim": 8)"}) {
+    EXPECT_TRUE(refused([&] { load("llava", text + key); }, "are under text_config")) << key;
+  }
+  EXPECT_EQ(load("llava", text + R"("vision_rope_theta": 7, "use_image_rope": true, "head_dim": 128)"),
+            split_half(128, 500));
+}
+
+TEST(UnreadKey, AnotherToolsKeyMustAgreeWithTheRope) {
+  for (const char* key :
+       {R"("position_embedding_type": "alibi")", R"("position_embedding_type": "nope")",
+        R"("position_embedding_type": "absolute")", R"("position_embedding_type": "rope_gptj")",
+        R"("scaling": {"factor": 4})", R"("scaling_factor": 4)", R"("factor": 4)", R"("attention_factor": 2)",
+        R"("freq_base": 1e6)", R"("interleaved": true)", R"("kv_channels": 64)"}) {
+    EXPECT_TRUE(refused([&] { load("llama", key); }, "would have no effect")) << key;
+  }
+  EXPECT_EQ(load("llama", R"("position_embedding_type": "rope", "kv_channels": 128, "scaling_factor": 1)"),
+            split_half(128, 1e4));
+  EXPECT_EQ(load("cohere2", R"("position_embedding_type": "rope_gptj")"), load("cohere2"));
+  EXPECT_EQ(load("zamba2", R"("use_mem_rope": true, "kv_channels": 80)"), split_half(160, 1e4));
+}
+
+TEST(UnreadKey, NoAdviceLeadsToADefaultTheta) {
+  const char* advice = "move it, since without it rope_theta gets the default of 10000";
+  expect_refused({
+      {"llama", R"("rope_parameters": {"rope_theta": 1e6}, "rope_scaling": {"type": "yarn", "factor": 4})",
+       advice},
+      {"llama", R"("rope_thetha": 1e6)", advice},
+      {"llama", R"("rope_parametres": {"rope_theta": 1e6})", advice},
+      {"llama", R"("rope_theta": 1e6, "rope_thetha": 5)", "ignore 'rope_thetha'"},
+  });
+}
+
 TEST(UnreadKey, ThoseOfAnotherLayerTypeCountAsRead) {
   const char* members =
       R"("rope_theta": 5, "rope_local_base_freq": 7, "rope_scaling": {"type": "linear", "factor": 8})";
@@ -117,11 +178,13 @@ TEST(Layout, AnotherToolsFileNeverGetsTheFamilysDefaults) {
   for (const Pairing pairing : {Pairing::unset, Pairing::interleaved}) {
     expect_refused(
         {{"qwen2", R"("model_config": {"hidden_size": 896, "num_attention_heads": 14})", "model_config"},
+         {"llama", R"("model_args": {"hidden_size": 512, "rope_theta": 5e5})", "sizes are under model_args"},
          {"llama", R"("dim": 4096, "n_heads": 32)", "another tool's layout"},
          {"mistral", R"("dim": 5120, "n_heads": 32, "head_dim": 128)", "dim is 5120"},
          {"falcon", R"("hidden_size": 8192, "n_head": 128)", "n_head is 128"}},
         {.pairing = pairing});
   }
+  EXPECT_EQ(load("llava", R"("vision_config": {"hidden_size": 1024})"), split_half(128, 1e4));
   EXPECT_EQ(load("llama", R"("rope_traditional": true)", {.pairing = Pairing::interleaved}).pairing(),
             Pairing::interleaved);
 }

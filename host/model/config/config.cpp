@@ -200,7 +200,9 @@ ropekit_rope rope_from_config(const ModelPart& model, std::string_view layer_typ
   }
   refuse_unread_keys(model, built);
 
-  const std::vector<LayerSettings> chosen = chosen_layers(layers, rotating_layer_type(model, layer_type));
+  const bool by_type = !layers.front().layer_type.empty();
+  const std::vector<LayerSettings> chosen =
+      chosen_layers(layers, rotating_layer_type(model, layer_type, by_type));
   ropekit_rope rope = overridden_rope(model, chosen.front(), seq_len, overrides);
   for (const LayerSettings& other : std::span(chosen).subspan(1)) {
     if (serialize(overridden_rope(model, other, seq_len, overrides)) != serialize(rope))

@@ -35,6 +35,7 @@ enum class Rotating : uint8_t {
   sliding,              // Only sliding_attention layers do.
   windowed,             // Only they do, and none does if sliding_window is null.
   sliding_if_windowed,  // Only they do, but all do if sliding_window is null.
+  hybrid,               // Only its attention layers do, and layer_types alone is read to find them.
   llama4,               // Every fourth does not, and the others are chunked_attention layers.
   smollm3,              // Every fourth does not, and those alone may have a window.
 };

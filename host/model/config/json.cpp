@@ -120,6 +120,19 @@ std::vector<std::string> Json::keys_where(bool (*wanted)(std::string_view key)) 
   return keys;
 }
 
+std::vector<Json> Json::objects() const {
+  if (!is_object()) return {};
+  std::vector<Json> objects;
+  for (const JsonNode& member : node_->members) {
+    if (member.kind != Kind::object || document_->ignores(name_of(member.key))) continue;
+    if (objects.size() == kMostMembers) refuse("an object holds over ", kMostMembers, " others");
+    Json& object = objects.emplace_back(*this);
+    object.node_ = {node_, &member};
+    object.name_ = name_of(member.key);
+  }
+  return objects;
+}
+
 void Json::check_size() const {
   if (node_->members.size() > kMostMembers) must_be("no longer than " + std::to_string(kMostMembers));
 }

@@ -43,6 +43,9 @@ class Json {
   // Returns the keys that `wanted` accepts, from an object of any size.
   [[nodiscard]] std::vector<std::string> keys_where(bool (*wanted)(std::string_view key)) const;
 
+  // Returns the members that are objects themselves.
+  [[nodiscard]] std::vector<Json> objects() const;
+
   // Picks the first value that is present. If neither is, the result keeps the left one's name. A second
   // value that only repeats the first counts as used.
   friend Json operator|(const Json& first, const Json& second);
@@ -70,6 +73,9 @@ class Json {
   [[nodiscard]] int64_t integer(int64_t least, int64_t most) const;
 
   [[noreturn]] void must_be(std::string_view expected) const;
+
+  // Says whether both values stand in one text, which a default does not.
+  [[nodiscard]] bool shares_text_with(const Json& other) const { return document_ == other.document_; }
 
   void mark_used() const;
   [[nodiscard]] bool used() const;

@@ -45,6 +45,14 @@ bool names_rotation(std::string_view text) {
   return lower.find("rotary") != std::string::npos;
 }
 
+bool names_tower(std::string_view key) {
+  constexpr std::string_view kParts[] = {"audio",     "encoder",   "image", "img",    "perceiver",
+                                         "projector", "resampler", "sound", "speech", "video",
+                                         "vision",    "visual",    "vit_"};
+  return std::ranges::any_of(kParts,
+                             [&](std::string_view part) { return key.find(part) != std::string_view::npos; });
+}
+
 bool switches_the_rotation(std::string_view key) {
   constexpr std::string_view kWords[] = {"apply",      "attention", "attn",     "emb", "embedding",
                                          "embeddings", "enable",    "original", "pos", "position",
@@ -67,12 +75,27 @@ std::string_view misspelling_of(std::string_view key) {
                                         "num_attention_heads",
                                         "hidden_size",
                                         "head_dim",
-                                        "text_config"};
+                                        "text_config",
+                                        "alibi",
+                                        "mrope_interleaved",
+                                        "original_rope",
+                                        "rope_interleave",
+                                        "rope_interleaved",
+                                        "rope_traditional",
+                                        "rotary_emb_interleaved",
+                                        "use_dynamic_ntk",
+                                        "use_hf_rope",
+                                        "use_long_context",
+                                        "use_mem_rope",
+                                        "use_rotary_embedding",
+                                        "use_rotary_embeddings",
+                                        "use_scaled_rope"};
+  if (std::ranges::count(kKeys, key) != 0) return {};
   const std::string lower = lower_case(key);
   for (const std::string_view known : kKeys) {
     // A short key is two edits away from keys that mean something else, such as v_head_dim.
     const size_t edits = known.size() > 11 || known == "rope_theta" ? 2 : 1;
-    if (key != known && within_edits(lower, known, edits)) return known;
+    if (within_edits(lower, known, edits)) return known;
   }
   return {};
 }

@@ -153,6 +153,20 @@ void check_layout(const Json& config, const Family& family) {
   check(dialect.hidden_size_key, dialect.hidden_size_alias, family.hidden_size,
         {"model_config", "dim", "d_model", "model_dim", "n_embd", "n_embed"});
   check("num_attention_heads", dialect.heads_alias, family.heads, {"n_heads", "n_head", "num_heads"});
+
+  const auto has_sizes = [&](const Json& level) {
+    return level[dialect.hidden_size_key] || level[dialect.hidden_size_alias] ||
+           level["num_attention_heads"] || level[dialect.heads_alias];
+  };
+  if (family.hidden_size == 0 || has_sizes(config)) return;
+  for (const Json& inner : config.objects()) {
+    if (names_tower(std::string_view(inner.name()).substr(config.name().size()))) continue;
+    if (!has_sizes(inner) && !inner["dim"] && !inner["n_heads"]) continue;
+    // An object with a type of its own describes another part of the model.
+    if (inner["model_type"] && !inner["model_type"].equals(config["model_type"])) continue;
+    refuse("the sizes are under ", inner.name(),
+           " and not beside it, so this file is in another tool's layout; give the model's own config.json");
+  }
 }
 
 // In an image, Hunyuan VL turns the two channels of a pair by different axes. For text the axes agree, and a

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <set>
 #include <vector>
 
 #include "host/refusal.hpp"
@@ -11,6 +12,7 @@ namespace {
 
 constexpr std::string_view kSliding = "sliding_attention";
 constexpr int kMostLayers = 4096;
+constexpr size_t kLongestList = 400;  // This bounds the characters of a list in a message.
 
 struct Layer {
   std::string type{};  // This is empty if the file does not say.
@@ -31,10 +33,14 @@ bool only_sliding_layers_rotate(const ModelPart& model) {
   return rotating == Rotating::sliding || rotating == Rotating::windowed;
 }
 
-bool type_may_rotate(const ModelPart& model, std::string_view type) {
+bool lacks_softmax(std::string_view type) {
   constexpr std::string_view kWithoutSoftmax[] = {"conv", "linear_attention", "mamba", "mlp",
                                                   "moe",  "recurrent"};
-  if (std::ranges::count(kWithoutSoftmax, type) != 0) return false;
+  return std::ranges::count(kWithoutSoftmax, type) != 0;
+}
+
+bool type_may_rotate(const ModelPart& model, std::string_view type) {
+  if (lacks_softmax(type)) return false;
   return switch_list(model.config) || !only_sliding_layers_rotate(model) || type == kSliding;
 }
 
@@ -91,6 +97,15 @@ std::vector<Layer> listed_layers(const ModelPart& model) {
   return layers;
 }
 
+// Hybrids have many ways to say which layers have attention, and defaults for a file that does not.
+bool is_hybrid(const ModelPart& model) {
+  constexpr std::string_view kKeys[] = {"attn_layer_indices",      "attn_type_list", "block_types",
+                                        "full_attention_interval", "full_attn_idxs", "layers_block_type"};
+  return model.dialect.rotating == Rotating::hybrid || std::ranges::any_of(kKeys, [&](std::string_view key) {
+           return static_cast<bool>(model.config[key]);
+         });
+}
+
 std::string type_of_layer(const ModelPart& model, const std::vector<Layer>& layers, int64_t index) {
   if (index < 0) refuse("layer ", index, " is asked for, but an index cannot be negative");
   const Json crossing = model.config["cross_attention_layers"];
@@ -100,6 +115,11 @@ std::string type_of_layer(const ModelPart& model, const std::vector<Layer>& laye
   const bool untyped = layers.empty() || layers.front().type.empty();
   if (untyped && !type_may_rotate(model, ""))
     refuse("only sliding layers rotate, and no layer_types says which those are; give the layer's type");
+  if (untyped && is_hybrid(model)) {
+    refuse(
+        "only this hybrid's attention layers rotate, and no layer_types says which those are; give "
+        "full_attention as the layer_type for them");
+  }
   const Json count = model.config["num_hidden_layers"];
   if (layers.empty() && !count) return "";
   const int64_t size = layers.empty() ? count.integer(1, kMostLayers) : std::ssize(layers);
@@ -107,6 +127,19 @@ std::string type_of_layer(const ModelPart& model, const std::vector<Layer>& laye
   if (layers.empty()) return "";
   if (!layers[index].rotates) refuse("layer ", index, " has no rotation; leave its Q and K as they are");
   return layers[index].type;
+}
+
+void check_type_exists(const std::vector<Layer>& layers, std::string_view type) {
+  std::set<std::string_view> types;
+  for (const Layer& layer : layers) types.insert(layer.type);
+  types.erase("");
+  if (types.empty()) types = {"full_attention", kSliding};
+  if (types.contains(type) || lacks_softmax(type)) return;
+  std::string names;
+  for (const std::string_view name : types) {
+    if (names.size() < kLongestList) names.append(shown(name)).append(", ");
+  }
+  refuse("layer_type is ", shown(type), ", but must be one of ", names, "or a layer's index");
 }
 
 void check_type_rotates(const ModelPart& model, std::vector<Layer> layers, std::string_view type) {
@@ -124,7 +157,7 @@ void check_type_rotates(const ModelPart& model, std::vector<Layer> layers, std::
 
 }  // namespace
 
-std::string rotating_layer_type(const ModelPart& model, std::string_view asked) {
+std::string rotating_layer_type(const ModelPart& model, std::string_view asked, bool settings_by_type) {
   const Json window = model.config["sliding_window"];
   if (model.dialect.rotating == Rotating::windowed && window.is_null())
     refuse(window.name(), " is null, so this model has no rotation: only its layers with a window have one");
@@ -137,6 +170,7 @@ std::string rotating_layer_type(const ModelPart& model, std::string_view asked) 
       rest == end && error == std::errc()) {
     type = type_of_layer(model, layers, index);
   } else {
+    if (!settings_by_type) check_type_exists(layers, type);
     check_type_rotates(model, layers, type);
   }
   for (const LayerRule& rule : model.dialect.layer_rules) {

@@ -22,7 +22,7 @@ constexpr LayerRule kMimoRemoteRules[] = {{"full_attention", "rope_theta", 0, tr
                                           {"sliding_attention", "swa_rope_theta", 0, false}};
 constexpr Dialect kMimo2{
     .quirks = kNeverScaled | kOwnThetaKeysWin, .partial = Partial::padded, .layer_rules = kMimoRemoteRules};
-constexpr Dialect kMiniMax01{.rotary_dim_key = "rotary_dim"};
+constexpr Dialect kMiniMax01{.rotating = Rotating::hybrid, .rotary_dim_key = "rotary_dim"};
 constexpr Dialect kMolmo{.quirks = kIgnoresHeadDim, .other_pairing_if = {"rope_impl", {R"("interleave")"}}};
 constexpr Dialect kNemotronNas{
     .other_pairing_if = {"position_embedding_type", {R"("rope_llama4")", R"("mistral_yarn")"}}};

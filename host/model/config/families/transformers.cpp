@@ -11,7 +11,8 @@ constexpr Dialect kHalf{.partial = Partial::padded, .partial_factor = 0.5};
 constexpr Dialect kQuarter{.partial = Partial::padded, .partial_factor = 0.25};
 constexpr Dialect kPhi{.partial = Partial::honoured, .partial_factor = 0.5};
 constexpr Dialect kStableLm{.partial = Partial::honoured, .partial_factor = 0.25};
-constexpr Dialect kBamba{.partial = Partial::padded, .partial_factor = 0.5, .partial_key = ""};
+constexpr Dialect kBamba{
+    .rotating = Rotating::hybrid, .partial = Partial::padded, .partial_factor = 0.5, .partial_key = ""};
 constexpr Dialect kSolar{.partial = Partial::refused};
 constexpr Dialect kMiniMax{.partial = Partial::padded, .rotary_dim_key = "rotary_dim"};
 constexpr Dialect kNeoX{.quirks = kIgnoresHeadDim,
@@ -29,7 +30,7 @@ constexpr Dialect kGptJ{.quirks = kIgnoresHeadDim,
                         .hidden_size_alias = "n_embd",
                         .heads_alias = "n_head",
                         .max_length_alias = "n_positions"};
-constexpr Dialect kMiniMaxText{.rotary_dim_key = "rotary_dim"};
+constexpr Dialect kMiniMaxText{.rotating = Rotating::hybrid, .rotary_dim_key = "rotary_dim"};
 constexpr Dialect kTranscribe{.partial = Partial::padded,
                               .parameters = R"({"rope_theta": 1e4, "partial_rotary_factor": 0.5})"};
 constexpr Dialect kClvp{.quirks = kIgnoresHeadDim,
@@ -40,6 +41,15 @@ constexpr Dialect kMoonshine{
     .partial = Partial::padded, .partial_factor = 0.9, .heads_alias = "decoder_num_attention_heads"};
 constexpr Dialect kMoonshineStreaming{.partial = Partial::padded,
                                       .parameters = R"({"rope_theta": 1e4, "partial_rotary_factor": 0.8})"};
+
+// Hybrids.
+constexpr Dialect hybrid(Dialect dialect) {
+  dialect.rotating = Rotating::hybrid;
+  return dialect;
+}
+constexpr Dialect kHybrid = hybrid(kLlama);
+constexpr Dialect kQwen3Next = hybrid(kQuarter);
+constexpr Dialect kRecurrentGemma = hybrid(kHalf);
 
 // Scaling.
 constexpr Dialect kPhi3{
@@ -77,6 +87,7 @@ constexpr Dialect kGlm4Lite{.head = Head::latent,
                             .rotary_dim_key = "head_dim",
                             .other_pairing_if = kReadsInterleave};
 constexpr Dialect kBailingHybrid{.quirks = kIgnoresPartial,
+                                 .rotating = Rotating::hybrid,
                                  .head = Head::latent,
                                  .unrotated_dim = 128,
                                  .rotary_dim = 64,
@@ -100,8 +111,8 @@ constexpr Dialect kPaddleOcr =
 constexpr Dialect kQwen3Vl = multi_axis(kLlama, AxisLayout::interleaved, {24, 20, 20});
 constexpr Dialect kCosmos =
     multi_axis({.parameters = R"({"rope_theta": 1e8})"}, AxisLayout::interleaved, {24, 20, 20});
-constexpr Dialect kQwen35 = multi_axis(kQuarter, AxisLayout::interleaved, {11, 11, 10});
-constexpr Dialect kQwen4 = multi_axis(kWhole, AxisLayout::interleaved, {11, 11, 10});
+constexpr Dialect kQwen35 = multi_axis(kQwen3Next, AxisLayout::interleaved, {11, 11, 10});
+constexpr Dialect kQwen4 = multi_axis(hybrid(kWhole), AxisLayout::interleaved, {11, 11, 10});
 constexpr Dialect kGlm4v = multi_axis(kWhole, AxisLayout::blocks, {8, 12, 12});
 constexpr Dialect kGlm4vMoe = multi_axis(kHalf, AxisLayout::blocks, {8, 12, 12});
 constexpr Dialect kHyV4Vl = multi_axis(kGlm5, AxisLayout::interleaved, {12, 10, 10});
@@ -185,10 +196,12 @@ constexpr Dialect kDory = keyed(Partial::ignored, R"({
 constexpr Dialect kEmbeddingGemma = keyed(Partial::ignored, R"({
     "full_attention": {"rope_theta": 1e6}, "sliding_attention": {"rope_theta": 1e4}})",
                                           512);
-constexpr Dialect kLfm3 = keyed(Partial::ignored, R"({"sliding_attention": {"rope_theta": 1e4},
-    "full_attention": {"rope_type": "proportional", "rope_theta": 1e6, "partial_rotary_factor": 0.5}})");
-constexpr Dialect kLiquidDecoder = keyed(Partial::ignored, R"({"sliding_attention": {"rope_theta": 1e6}})");
-constexpr Dialect kLiquidEncoder = keyed(Partial::ignored, R"({"full_attention": {"rope_theta": 1e6}})");
+constexpr Dialect kLfm3 = hybrid(keyed(Partial::ignored, R"({"sliding_attention": {"rope_theta": 1e4},
+    "full_attention": {"rope_type": "proportional", "rope_theta": 1e6, "partial_rotary_factor": 0.5}})"));
+constexpr Dialect kLiquidDecoder =
+    hybrid(keyed(Partial::ignored, R"({"sliding_attention": {"rope_theta": 1e6}})"));
+constexpr Dialect kLiquidEncoder =
+    hybrid(keyed(Partial::ignored, R"({"full_attention": {"rope_theta": 1e6}})"));
 constexpr Dialect kUltraBert{.quirks = kKeyedByLayer | kListedByLayer, .parameters = R"({
     "full_attention": {"rope_theta": 2.56e6}, "sliding_attention": {"rope_theta": 1e4}})"};
 
@@ -210,10 +223,13 @@ constexpr Dialect kConformer = conformer("");
 constexpr Dialect kSeamless = conformer("speech_encoder_attention_heads");
 constexpr Dialect kEsm{.rotates_if = {"position_embedding_type", R"("rotary")"}};
 constexpr Dialect kFalcon{.hidden_size_alias = "n_embed", .rotates_if = {"alibi", "false", true}};
-constexpr Dialect kGraniteHybrid{.rotates_if = {"position_embedding_type", R"("rope")"}};
-constexpr Dialect kOlmoHybrid{.quirks = kNullThetaIsOff};
-constexpr Dialect kZamba2{
-    .head = Head::doubled, .long_context_length = 16384, .rotates_if = {"use_mem_rope", "true"}};
+constexpr Dialect kGraniteHybrid{.rotating = Rotating::hybrid,
+                                 .rotates_if = {"position_embedding_type", R"("rope")"}};
+constexpr Dialect kOlmoHybrid{.quirks = kNullThetaIsOff, .rotating = Rotating::hybrid};
+constexpr Dialect kZamba2{.rotating = Rotating::hybrid,
+                          .head = Head::doubled,
+                          .long_context_length = 16384,
+                          .rotates_if = {"use_mem_rope", "true"}};
 
 // Other departures.
 constexpr Dialect kDbrx{.theta_section = "attn_config",
@@ -355,8 +371,8 @@ constexpr Family kFamilies[] = {
     {"laguna", kSplitHalf, 0, 2048, 48, 128, 131072, &kLaguna},
     {"lara_mini", kSplitHalf, 1e4, 1024, 16, 128, 131072, &kSliding},
     {"lasr_encoder", kSplitHalf, 1e4, 512, 8, 0, 10000, &kLlama},
-    {"lfm2", kSplitHalf, 1e6, 2560, 32, 0, 128000, &kLlama},
-    {"lfm2_moe", kSplitHalf, 1e6, 2048, 32, 0, 128000, &kLlama},
+    {"lfm2", kSplitHalf, 1e6, 2560, 32, 0, 128000, &kHybrid},
+    {"lfm2_moe", kSplitHalf, 1e6, 2048, 32, 0, 128000, &kHybrid},
     {"lfm3", kSplitHalf, 1e6, 2048, 16, 128, 128000, &kLfm3},
     {"liquid_codec_decoder", kSplitHalf, 1e6, 512, 8, 64, 131072, &kLiquidDecoder},
     {"liquid_codec_encoder", kSplitHalf, 1e6, 512, 8, 64, 131072, &kLiquidEncoder},
@@ -428,7 +444,7 @@ constexpr Family kFamilies[] = {
     {"qwen3_5_moe_text", kSplitHalf, 1e4, 2048, 16, 256, 32768, &kQwen35},
     {"qwen3_5_text", kSplitHalf, 1e4, 4096, 16, 256, 32768, &kQwen35},
     {"qwen3_moe", kSplitHalf, 1e4, 2048, 32, 0, 32768, &kLlama},
-    {"qwen3_next", kSplitHalf, 1e4, 2048, 16, 256, 32768, &kQuarter},
+    {"qwen3_next", kSplitHalf, 1e4, 2048, 16, 256, 32768, &kQwen3Next},
     {"qwen3_omni_moe_talker_code_predictor", kSplitHalf, 1e4, 1024, 16, 128, 32768, &kLlama},
     {"qwen3_omni_moe_talker_text", kSplitHalf, 1e4, 1024, 16, 0, 32768, &kQwen3Vl},
     {"qwen3_omni_moe_text", kSplitHalf, 1e6, 2048, 28, 0, 32768, &kQwen3Vl},
@@ -437,7 +453,7 @@ constexpr Family kFamilies[] = {
     {"qwen4_exp_text", kSplitHalf, 1e4, 2048, 16, 256, 32768, &kQwen4},
     {"qwen4_moe_text", kSplitHalf, 1e4, 2048, 16, 256, 32768, &kQwen4},
     {"qwen4_text", kSplitHalf, 1e4, 2048, 16, 256, 32768, &kQwen4},
-    {"recurrent_gemma", kSplitHalf, 1e4, 2560, 10, 0, 0, &kHalf},
+    {"recurrent_gemma", kSplitHalf, 1e4, 2560, 10, 0, 0, &kRecurrentGemma},
     {"roformer", kInterleaved, 1e4, 768, 12, 0, 1536, &kRoFormer},
     {"sarvam_mla", kInterleaved, 1e4, 4096, 64, 0, 4096, &kDeepSeekV3},
     {"sarvam_moe", kSplitHalf, 8e6, 4096, 64, 64, 131072, &kWhole},
