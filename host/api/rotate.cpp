@@ -73,6 +73,7 @@ void shift(const ropekit_rope& rope, const ropekit_shift_args& args, const Targe
     refuse("token_scales is required, since k is i8");
   }
   check_disjoint({&k, &token_scales, &fault}, {&deltas, &slots});
+  limit_deltas(problem, last_position(rope), target.on_cpu());
   run(rope, problem, target);
 }
 

@@ -28,6 +28,32 @@ TEST_F(Refusal, ATableWithABatchAxis) {
                         .sin = at(200, {4, 1, 4})};
   EXPECT_REFUSED(rotate, args, (a.positions = 0, a.cos.shape[0] = a.sin.shape[0] = 3),
                  "[batch * seq, pairs]");
+  expect_on_host(rotate, {.k = at(0, {1, 2, 2, 8}), .cos = at(100, {1, 2, 4}), .sin = at(200, {1, 2, 4})},
+                 "[batch * seq, pairs]");
+}
+
+TEST_F(Refusal, ATableWithARowForEachTokenOfABatch) {
+  const RotateArgs args{
+      .k = at(0, {2, 1, 4, 8}), .positions = 1, .cos = at(100, {2, 4}), .sin = at(200, {2, 4})};
+  EXPECT_REFUSED(rotate, args, a.positions = 0, "give each token its row as its position");
+}
+
+TEST_F(Refusal, IdsOfAnotherShapeGetAdvice) {
+  const RotateArgs args{.k = at(0, {3, 1, 3, 8}), .positions = indices({3, 1})};
+  EXPECT_REFUSED(rotate, args, a.positions = indices({3}), "pass [batch, 1]");
+  const Rope rope({.head_dim = 4, .pairing = Pairing::split_half, .theta = 1e4, .pair_axis = {0, 1}});
+  EXPECT_TRUE(refused(
+      [&] {
+        rotate(rope, {.k = at(0, {3, 4}), .positions = indices({3, 2})}, Host{});
+      },
+      "transpose it so that they come first"));
+}
+
+TEST_F(Refusal, ALastStrideThatWasLeftUnset) {
+  RotateArgs args{.k = at(0, {2, 3, 1, 8}), .positions = Tensor(kIndices, DType::i32, {2, 3}, {1, 0})};
+  EXPECT_REFUSED(rotate, args, a.positions.ids.strides[3] = 0, "strides [1, 0], which end in 0");
+  args.positions.ids = {args.positions.ids.data, ROPEKIT_I32, 2, {2, 3}, {0, 1}};  // The batch may broadcast.
+  EXPECT_REFUSED(rotate, args, a.positions.ids.strides[1] = 0, "ropekit_dense_tensor");
 }
 
 TEST_F(Refusal, StridesThatWereLeftUnset) {

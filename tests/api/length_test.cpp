@@ -93,12 +93,31 @@ TEST_F(Lengths, IndicesAreReadOnTheHost) {
       false);
 }
 
-TEST_F(Lengths, ATableOrAShiftHasNoLimit) {
+TEST_F(Lengths, ATableHasNoLimit) {
   const Tensor k = at(0, {1, 4});
   rotate(rope_, {.k = k, .positions = 150, .table = at(100, {200, 4})}, Host{});
   EXPECT_EQ(memory_[2], 0.5F * 0.5F + 0.5F * 0.5F);
-  shift(rope_, {k, 150}, Host{});
-  EXPECT_NEAR(memory_[2], 0.5 * std::cos(150.0), 1e-6);
+}
+
+TEST_F(Lengths, NoShiftOrDistanceSpansMoreThanThem) {
+  const Tensor k = at(0, {1, 2, 1, 4});
+  shift(rope_, {k, -99}, Host{});
+  EXPECT_NEAR(memory_[2], 0.5 * (std::cos(99.0) - std::sin(99.0)), 1e-6);
+  for (const int64_t sign : {1, -1}) {
+    expect_limit([&](int64_t p, const Backend& on) { shift(rope_, {k, sign * p}, on); }, true);
+    expect_limit(
+        [&](int64_t p, const Backend& on) {
+          const int64_t slots[] = {-1, 1},
+                        deltas[] = {5000, 0, 5000, sign * (p - 1)};  // Padding has no limit.
+          shift(rope_, {k, sign, Tensor(deltas, DType::i64, {2, 2}), Tensor(slots, DType::i64, {2})}, on);
+        },
+        false);
+  }
+  expect_limit(
+      [&](int64_t p, const Backend& on) {
+        scores(rope_, {.options{.num_keys = 10, .query_position = 9 - p}, .scores = at(0, {10})}, on);
+      },
+      true);
 }
 
 TEST_F(Lengths, ADeviceRopeGivesNoAnglePastThem) {

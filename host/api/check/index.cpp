@@ -2,6 +2,7 @@
 
 #include "host/api/check/length.hpp"
 #include "host/api/check/slots.hpp"
+#include "host/api/check/table.hpp"
 #include "host/refusal.hpp"
 #include "ropekit/detail/rotate/token.hpp"
 
@@ -43,7 +44,10 @@ void check_whole_positions(const RotateProblem& problem) {
       refuse_past(problem.positions.last, "token ", token, " has position ", position.latest());
     for (const int64_t row : position.axis) {
       if (row < 0 || row >= problem.table.rows) {
-        refuse("token ", token, " has position ", row, ", but table has ", problem.table.rows, " rows");
+        const bool may_have_batch_axis = problem.table.cos.head_stride != 0 &&
+                                         (problem.table.rows == 1 || problem.table.rows == problem.batch);
+        refuse("token ", token, " has position ", row, ", but table has ", problem.table.rows, " rows",
+               may_have_batch_axis ? kAdviceForBatchAxis : "");
       }
     }
   });
@@ -80,6 +84,15 @@ void check_batch_of_ids(const Argument& ids, int64_t batch, int axes) {
   }
 }
 
+// Ends the message about ids whose last axis is not as long as a sequence.
+const char* advice_for_ids(const Argument& ids, const Tokens& tokens, int heads, int axes) {
+  if (!tokens.flat && tokens.seq == 1 && ids.has_shape({tokens.batch}))
+    return "; for one token in each sequence, pass [batch, 1], which is ids[:, None] in Python";
+  if (axes > 1 && ids.rank() > 1 && ids.shape(-1) == axes && ids.shape(-2) == tokens.seq)
+    return "; if the position axes come last, transpose it so that they come first";
+  return advice_if_heads_first(ids.shape(-1) == heads);
+}
+
 }  // namespace
 
 Indices list_of(const Argument& list) {
@@ -101,7 +114,7 @@ PositionSource checked_ids(const Argument& ids, int64_t start, const Tokens& tok
   source.ids = list_of(ids);
   if (ids.shape(-1) != tokens.seq) {
     refuse(ids, ", but the input has ", tokens.seq, tokens.flat ? " tokens" : " tokens in each sequence",
-           advice_if_heads_first(ids.shape(-1) == heads));
+           advice_for_ids(ids, tokens, heads, spec.axes));
   }
   if (!tokens.flat && ids.rank() > 1) {
     check_batch_of_ids(ids, tokens.batch, spec.axes);
@@ -142,6 +155,21 @@ void limit_positions(RotateProblem& problem, int64_t last) {
   source.last = last;
   if (counts_from_start(source) && problem.batch != 0)
     check_run_of_positions(source.start, problem.seq, last, "the tokens");
+}
+
+void limit_deltas(const RotateProblem& problem, int64_t last, bool in_host_memory) {
+  if (last == INT64_MAX || problem.tokens() == 0) return;
+  const auto check = [&](int64_t delta) {
+    if (delta > last || delta < -last) refuse_past(last, "a key would move by ", delta);
+  };
+  if (!problem.positions.ids.given()) return check(problem.positions.start);
+  if (!in_host_memory) return;
+  for_tokens(problem, [&](int64_t token, int64_t batch, int64_t seq) {
+    if (problem.paging.count != 0 && problem.paging.slots[token] < 0) return;
+    TokenPosition deltas{};
+    find_position(problem, batch, seq, deltas);
+    for (const int64_t delta : deltas.axis) check(delta);
+  });
 }
 
 void check_index_values(const RotateProblem& problem) {

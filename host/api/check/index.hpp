@@ -24,6 +24,9 @@ struct CheckedPositions {
 // Sets the problem's last position, and refuses a later one if that needs no index to be read.
 void limit_positions(RotateProblem& problem, int64_t last);
 
+// Refuses a shift that is longer than any move between positions 0 and `last`. No kernel checks this.
+void limit_deltas(const RotateProblem& problem, int64_t last, bool in_host_memory);
+
 // Refuses what a kernel would report as a fault. The indices must be in host memory.
 void check_index_values(const RotateProblem& problem);
 

@@ -33,7 +33,8 @@ struct CheckedInputs {
       fail(Status::invalid_dtype, "positions has dtype ", name(positions.ids.dtype()),
            ", but a table's rows need i32 or i64");
     }
-    if (!positions.ids && !positions.offsets) table.require_no_batch_axis(first().tokens);
+    if (!positions.ids && !positions.offsets)
+      table.require_no_batch_axis(first().tokens, positions.source.start);
     if (!table.packed && !table.cos) limit_positions(problem, last_position(rope));
   }
 

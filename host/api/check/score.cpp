@@ -19,6 +19,8 @@ KeyLine checked_line(const ropekit_score_options& options, int64_t last) {
                      options.causal != 0};
   if (line.query > last) refuse_past(last, "query_position is ", line.query);
   if (line.visible().end - 1 > last) refuse_past(last, "num_keys is ", line.num_keys);
+  if (const int64_t farthest = line.distances().end - 1; farthest > last)
+    refuse_past(last, "query_position is ", line.query, ", which is ", farthest, " from the last key");
   return line;
 }
 

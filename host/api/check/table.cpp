@@ -5,10 +5,6 @@
 namespace ropekit::detail {
 namespace {
 
-constexpr const char* kAdviceForBatchAxis =
-    "; if it is [batch, seq, pairs], reshape it to [batch * seq, pairs], and give each token its row as its "
-    "position";
-
 TableHalf half_of(const Argument& half) {
   return {half.data(), half.stride(0), half.rank() == 3 ? half.stride(1) : 0, half.stride(-1)};
 }
@@ -58,10 +54,15 @@ CheckedTable::CheckedTable(const ropekit_tensor& given_packed, const ropekit_ten
   if ((packed || cos) && table.rows == 0 && tokens.batch * tokens.seq != 0) refuse("table has no rows");
 }
 
-void CheckedTable::require_no_batch_axis(const Tokens& tokens) const {
-  if (cos && tokens.batch > 1 && cos.has_shape({tokens.batch, tokens.seq, cos.shape(-1)})) {
+void CheckedTable::require_no_batch_axis(const Tokens& tokens, int64_t start) const {
+  if (!cos || tokens.batch <= 1) return;
+  if (cos.has_shape({tokens.batch, tokens.seq, cos.shape(-1)})) {
     refuse(cos, ", which has the input's batch and seq, but a table of three axes is [rows, heads, pairs]",
            kAdviceForBatchAxis, "; otherwise give position ids");
+  }
+  if (start == 0 && tokens.seq != 0 && table.rows == tokens.batch * tokens.seq) {
+    refuse(cos, ", which is a row for each token of the batch, but every sequence would read the first ",
+           tokens.seq, "; give each token its row as its position, or pass only those rows");
   }
 }
 

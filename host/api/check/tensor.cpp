@@ -46,11 +46,14 @@ void Argument::check(DTypes dtypes) {
   }
   if (!has_elements) return;
   find_byte_range();
-  // With all four axes in use there is no entry to mark a broadcast, but a call then needs some stride
-  // anyway.
-  const bool one_element = end_ - begin_ == static_cast<uintptr_t>(size_of(dtype()));
-  if (elements > 1 && one_element && rank() < ROPEKIT_MAX_RANK && tensor_->strides[ROPEKIT_MAX_RANK - 1] == 0)
-    refuse(*this, ", but its strides are all 0; set them, or make the tensor with ropekit_dense_tensor");
+  // An initialiser that is too short leaves the last strides at zero. The unused last entry marks zeros that
+  // are meant. With all four axes in use there is no such entry, but a call then needs a last stride anyway.
+  if (rank() == ROPEKIT_MAX_RANK || tensor_->strides[ROPEKIT_MAX_RANK - 1] != 0) return;
+  for (int axis = rank() - 1; axis >= 0 && tensor_->strides[axis] == 0; --axis) {
+    if (shape(axis) == 1) continue;
+    refuse(*this, " and strides ", bracketed(tensor_->strides, rank()),
+           ", which end in 0; set them all, or make the tensor with ropekit_dense_tensor");
+  }
 }
 
 void Argument::find_byte_range() {

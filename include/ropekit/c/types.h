@@ -60,8 +60,8 @@ enum {
 
 /* A view of the caller's memory. To leave an optional argument out, leave its tensor zeroed.
  *
- * Strides have no default, and ropekit_dense_tensor fills them in. A tensor of several elements is refused if
- * they were all left at zero. To repeat one element on purpose, set the unused last entry of `strides` to 1.
+ * Strides have no default, and ropekit_dense_tensor fills them in. A tensor is refused if its last strides
+ * were left at zero. To repeat elements along those axes, set the unused last entry of `strides` to 1.
  */
 typedef struct ropekit_tensor {
   void* data;
