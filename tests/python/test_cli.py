@@ -220,6 +220,10 @@ def test_decay_reads_a_bfloat16_k_whose_heads_come_first(run, keys, flags):
     assert [row["score"] for row in strict_json(run(f"{line} {flags}").out)["rows"]] == want.ravel().tolist()
     if flags:
         assert "give --k-layout" in run(line, 2).err
+    np.save("k.npy", np.stack([k.swapaxes(0, 1)]))
+    assert [row["score"] for row in strict_json(run(f"{line} {flags}").out)["rows"]] == want.ravel().tolist()
+    np.save("k.npy", np.stack([k, k]))
+    assert "save one sequence's K" in run(f"{line} {flags}", 2).err
 
 
 @pytest.mark.parametrize(

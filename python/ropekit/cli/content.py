@@ -82,6 +82,10 @@ def _given_vectors(args: argparse.Namespace) -> tuple[str, Any, Any]:
     if args.pairing is None and (args.theta or not args.configs):
         raise ValueError("--q and --k need --pairing, since their scores depend on it")
     q, k = _read(args.q), _read(args.k)
+    if k.ndim == 4:
+        if len(k) != 1:
+            raise ValueError(f"{args.k} has shape {list(k.shape)}, which is a batch; save one sequence's K")
+        k = k[0]
     if q.ndim == 2 and k.ndim == 3 and (args.k_layout or _layout_that_fits(args, q, k)) == "heads-first":
         k = k.swapaxes(0, 1)
     return f"q from {args.q} and k from {args.k}", q, k
