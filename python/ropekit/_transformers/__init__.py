@@ -19,5 +19,5 @@ A capture takes the place of the attention function, where Q and K are final, an
     capturing   the two short probes, the pass over the text, and the losses
 
 A pickled patched model holds the name of `classes.blank`, which checks its format, and the names and fields
-of Follower, Reading, Rotation, Layout, Form and SaveRefusal.
+of Follower, Reading, Rotation, Layout, Form and CheckedSave.
 """

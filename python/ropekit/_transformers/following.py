@@ -23,6 +23,8 @@ from ropekit._transformers.angles import (
 from ropekit._transformers.functions import Form
 from ropekit._transformers.rotary import Source
 
+_PROBED_LAST = 9  # The last position of the short sequence that a rotation is first read from.
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -61,9 +63,8 @@ def probe(source: Source) -> Reading:
         rotary.read_rotation(source, layout, rotary.far_position(source))
     except IndexError as error:
         raise ValueError("it looks positions up in a stored table, and has no frequencies to read") from error
-    last = 9
-    first_steps = source.twin().first_steps(layout, torch.tensor(last)).tolist()
-    return Reading(source.rows, layout, rotary.read_rotation(source, layout, last), first_steps)
+    first_steps = source.twin().first_steps(layout, torch.tensor(_PROBED_LAST)).tolist()
+    return Reading(source.rows, layout, rotary.read_rotation(source, layout, _PROBED_LAST), first_steps)
 
 
 def choose(reading: Reading, rope: Rope, forms: Collection[Form]) -> Reading:
@@ -106,13 +107,14 @@ class Follower:
         if ids is None:
             raise ValueError("a patched rotary module needs position_ids")
         ids = _by_axis(ids, reading.rows, like)
+        source = Source(module, stock, layer_type, reading.rows)
         if reading.chosen_up_to is not None:
+            _check_unedited(source, reading, like)
             _check_length(ids, reading.chosen_up_to)
             return reading.layout.write(reading.rotation.cos_sin(ids, self.threads), like)
         if like.requires_grad:
             return theirs  # The frequencies are being trained.
 
-        source = Source(module, stock, layer_type, reading.rows)
         first_steps = source.first_steps(reading.layout, ids.max())
         if internals.has_values(first_steps):
             cos_sin = self._follow(source, first_steps, ids).cos_sin(ids, self.threads)
@@ -172,6 +174,30 @@ def _differ_by_rounding(
     allowed = factor * (drift + 2 * coarsest.eps + 2 * rotary.MEASURING_ERROR)
     difference = in_float64((layout.read(ours) - layout.read(theirs)).abs()).reshape(2, *allowed.shape)
     return ~(difference > allowed).any().to(like.device)
+
+
+def _check_unedited(source: Source, reading: Reading, like: Tensor) -> None:
+    """Refuses an edit to a rotation that the user's Rope has replaced, since it could have no effect."""
+    problem = (
+        "the rotary module's frequencies or scale have changed or are being learnt, but patch(rope=...) "
+        "has replaced them; put the change in the Rope and patch again, or patch without a rope"
+    )
+    if like.requires_grad:
+        raise ValueError(problem)
+    if not (internals.has_values(like) or torch.compiler.is_compiling()):
+        return  # A CUDA graph cannot copy the probed values to the device, and its warm-up has been checked.
+    now = source.first_steps(reading.layout, like.new_full((), _PROBED_LAST, dtype=torch.int64))
+    if internals.has_values(now) and now.tolist() == reading.first_steps:
+        return
+    frequencies, factor = rotary.measure(now)
+    probed_frequencies, probed_factor = rotary.measure(torch.tensor(reading.first_steps, device=now.device))
+    # A cast to bfloat16 rounds the frequencies, and one to float16 may lose the lowest.
+    same = torch.isclose(frequencies, probed_frequencies, rtol=2**-7, atol=2**-23).all()
+    same = same & torch.isclose(factor, probed_factor)
+    if not internals.has_values(same):
+        internals.require(same, problem)
+    elif not same:
+        raise ValueError(problem)
 
 
 def _check_length(ids: Tensor, longest: int) -> None:

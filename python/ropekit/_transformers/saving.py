@@ -8,9 +8,9 @@ import copy
 import gc
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,15 +41,27 @@ _SCHEME_KEYS = {
 _UNDESCRIBED = "undescribed_ropekit_rope"
 
 
-@dataclass(frozen=True)
-class SaveRefusal:
-    """Takes the place of one model's `save_pretrained`."""
+@dataclass(eq=False)
+class CheckedSave:
+    """Takes the place of one model's `save_pretrained`. The config may have changed since it was proven."""
 
-    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
-        raise ValueError(
-            "this model was patched with a rope that no config of its type can describe, so it would reload "
-            "with another rotation; keep the Rope, unpatch(model) and save, and patch again after loading"
-        )
+    model: Any
+    replaced: Callable[..., Any] | None  # Another library may have set the method on the instance.
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        model, base = self.model, self.model.base_model
+        wanted = _wanted(model.modules())
+        # A subclass with a head of its own may need more than a config to be built.
+        stands_in = getattr(base, "config", None) is model.config and _wanted(base.modules()) == wanted
+        if not _reloads(base if stands_in else model, wanted):
+            raise ValueError(
+                "this model would reload with another rotation than the rope that it was patched with: its "
+                "config has been edited or replaced since, or no config of its type can describe that rope; "
+                "undo the change, or keep the Rope, unpatch(model) and save, and patch again after loading"
+            )
+        if self.replaced is not None:
+            return self.replaced(*args, **kwargs)
+        return type(model).save_pretrained(model, *args, **kwargs)
 
 
 def describe(modules: Iterable[nn.Module]) -> None:
@@ -60,12 +72,15 @@ def describe(modules: Iterable[nn.Module]) -> None:
             if vars(module).get("config") is owner.config:
                 vars(module)["config"] = own
         # A later module may need other parameters than an earlier one, so all are proven again at the end.
-        wanted = [(module, layer_type) for module in chosen for layer_type in _chosen_readings(module)]
-        if not (all(_rewrite(owner, *x) for x in wanted) and (len(wanted) == 1 or _reloads(owner, wanted))):
+        wanted = _wanted(chosen)
+        if not (
+            all(_rewrite(owner, *x) for x in wanted) and (len(wanted) == 1 or _reloads(owner, wanted, own))
+        ):
             for _, layer_type in wanted:
                 _write(owner.config, layer_type, _read(own, layer_type) | {"rope_type": _UNDESCRIBED})
-            for model in around:
-                vars(model)["save_pretrained"] = SaveRefusal()
+        for model in around:
+            if not isinstance(save := vars(model).get("save_pretrained"), CheckedSave):
+                vars(model)["save_pretrained"] = CheckedSave(model, save)
 
 
 def restore(modules: Iterable[nn.Module]) -> None:
@@ -78,12 +93,18 @@ def restore(modules: Iterable[nn.Module]) -> None:
         for module in chosen:
             if vars(module).get("config") is own:
                 vars(module)["config"] = owner.config
-        vars(owner).pop("save_pretrained", None)
-        for model in around:  # Another part of a larger model may still have no description.
-            if not any(
-                isinstance(vars(x).get("save_pretrained"), SaveRefusal) for x in [*model.modules()][1:]
+        for model in around:  # Another part of a larger model may still have a chosen rotation.
+            save = vars(model).get("save_pretrained")
+            if isinstance(save, CheckedSave) and not any(
+                "_ropekit_config" in vars(x) for x in model.modules()
             ):
-                vars(model).pop("save_pretrained", None)
+                del vars(model)["save_pretrained"]
+                if save.replaced is not None:
+                    vars(model)["save_pretrained"] = save.replaced
+
+
+def _wanted(modules: Iterable[nn.Module]) -> list[tuple[nn.Module, str | None]]:
+    return [(module, layer_type) for module in modules for layer_type in _chosen_readings(module)]
 
 
 def _chosen_readings(module: nn.Module) -> dict[str | None, Reading]:
@@ -142,7 +163,7 @@ def _rewrite(owner: Any, module: nn.Module, layer_type: str | None) -> bool:
     schemes = _schemes(_chosen_readings(module)[layer_type], own, length)
     for parameters in (own, *(x | kept | {"rope_theta": x["rope_theta"]} for x in schemes)):
         _write(owner.config, layer_type, parameters)
-        if _reloads(owner, [(module, layer_type)]):
+        if _reloads(owner, [(module, layer_type)], owner._ropekit_config):
             return True
     return False
 
@@ -194,8 +215,8 @@ def _has_frequencies(parameters: Parameters, inv_freq: Any) -> bool:
     return np.allclose(rope.inv_freq, inv_freq, rtol=1e-7, atol=0)
 
 
-def _reloads(owner: Any, wanted: Iterable[tuple[nn.Module, str | None]]) -> bool:
-    """Says whether the config's JSON builds a model with these chosen rotations, and no other change."""
+def _reloads(owner: Any, wanted: Iterable[tuple[nn.Module, str | None]], own: Any = None) -> bool:
+    """Says whether the config's JSON builds a model with these rotations, and no other change from `own`."""
 
     def build(config: Any) -> Any:
         with torch.device("meta"):
@@ -214,7 +235,7 @@ def _reloads(owner: Any, wanted: Iterable[tuple[nn.Module, str | None]]) -> bool
                 model.get_submodule(names[module]), layer_type, _chosen_readings(module)[layer_type]
             )
             for module, layer_type in wanted
-        ) and settings(model) == settings(build(owner._ropekit_config))
+        ) and (own is None or settings(model) == settings(build(own)))
     except Exception:  # A model type may refuse a scheme in any way.
         return False
 

@@ -111,3 +111,35 @@ def test_a_rope_that_no_config_describes_runs_but_is_not_saved(name, chosen, tmp
     with pytest.raises(ValueError, match="undescribed"):
         Rope.from_config(model.config)
     assert_reloads_as_it_runs(unpatch(model), tmp_path)
+
+
+@pytest.mark.parametrize("name", ["qwen2", "qwen2_vl"])
+def test_the_config_is_checked_again_when_saving(name, tmp_path):
+    model = tiny(name)
+    before = model.config
+    described = patch(model, rope=rope(theta=30)).config
+    edited = copy.deepcopy(model)
+    edited.config.get_text_config().rope_parameters["rope_theta"] = 7e3
+    model.config = before
+    for each in (model, edited):
+        with pytest.raises(ValueError, match="edited or replaced"):
+            each.save_pretrained(tmp_path)
+    assert not list(tmp_path.iterdir())
+    model.config = copy.deepcopy(described)
+    model.config.use_cache = False
+    assert_reloads_as_it_runs(model, tmp_path)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    "edit", [lambda x: x.inv_freq.mul_(0.5), lambda x: setattr(x, "attention_scaling", 2.0)]
+)
+def test_an_edit_to_the_replaced_rotation_is_refused_and_a_cast_is_not(edit, compiled):
+    chosen = rope(theta=30)
+    module = patch(tiny("qwen2"), rope=chosen).model.rotary_emb.half().bfloat16().float()
+    run = torch.compile(module, backend="aot_eager", fullgraph=True) if compiled else module
+    inputs = torch.zeros(1), torch.tensor([[7]])
+    torch.testing.assert_close(run(*inputs)[0][0, 0, :8], torch.tensor(7 * chosen.inv_freq).cos().float())
+    edit(module)
+    with pytest.raises(RuntimeError if compiled else ValueError, match="put the change in the Rope"):
+        run(*inputs)
