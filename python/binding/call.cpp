@@ -47,7 +47,7 @@ Call::Call(const std::vector<Parameter>& parameters, std::span<PyObject* const> 
   arrays_.reserve(kUsualArrays);
 }
 
-void Call::record(const Name& name, const Row& row, const char* type, Role role) {
+void Call::record(Name name, Row row, const char* type, Role role) {
   Parameter& recorded = record_->emplace_back();
   recorded.name = name.joined();
   recorded.type = type;

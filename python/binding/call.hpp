@@ -83,8 +83,12 @@ class Call {
   Call(const std::vector<Parameter>& parameters, std::span<PyObject* const> values, nb::handle rope,
        nb::handle stream);
 
-  Tensor read(const Name& name, const Row& row = {}) { return array(name, row, Role::read); }
-  Tensor written(const Name& name, const Row& row = {}) { return array(name, row, Role::written); }
+  [[gnu::always_inline]] Tensor read(const Name& name, const Row& row = {}) {
+    return array(name, row, Role::read);
+  }
+  [[gnu::always_inline]] Tensor written(const Name& name, const Row& row = {}) {
+    return array(name, row, Role::written);
+  }
 
   // An array that the torch op returns. Its row must have a `like`.
   Tensor result(const Name& name, const Row& row) { return array(name, row, Role::result); }
@@ -93,7 +97,7 @@ class Call {
   Tensor hidden(const Name& name) { return array(name, {}, Role::hidden); }
 
   template <class T>
-  T scalar(const Name& name, const Row& row = {}) {
+  [[gnu::always_inline]] T scalar(const Name& name, const Row& row = {}) {
     static_assert(schema_type<T>() != nullptr, "a schema has no name for this type");
     if (record_ != nullptr) record(name, row, schema_type<T>(), Role::read);
     const nb::handle value = next();
@@ -132,11 +136,11 @@ class Call {
     return nullptr;
   }
 
-  [[gnu::cold]] void record(const Name& name, const Row& row, const char* type, Role role);
+  [[gnu::cold]] void record(Name name, Row row, const char* type, Role role);
   nb::handle next() { return ++taken_ <= values_.size() ? values_[taken_ - 1] : Py_None; }
 
-  // Most rows of a call are absent, so that case is inline.
-  Tensor array(const Name& name, const Row& row, Role role) {
+  // Most rows of a call are absent. Inlining makes those cheap, and builds a Row only to record it.
+  [[gnu::always_inline]] Tensor array(const Name& name, const Row& row, Role role) {
     if (record_ != nullptr) record(name, row, row.optional_in_op ? "Tensor?" : "Tensor", role);
     const nb::handle object = next();
     return object.is_none() ? Tensor() : import_array(object);

@@ -130,20 +130,25 @@ class Values {
   const Library* library_ = nullptr;
 };
 
-// A copy of an Argument of ropekit/_operations.py, which describes these members.
+nb::object interned(nb::handle name) { return nb::steal(PyUnicode_InternFromString(nb::str(name).c_str())); }
+
+// A copy of an Argument of ropekit/_operations.py, which describes it and `records`.
 class Argument {
  public:
-  Argument(const Operation& operation, nb::handle argument)
-      : takes_none_(nb::cast<bool>(argument.attr("takes_none"))) {
-    const auto target = [&](nb::handle row) {
-      return Target(operation, operation.index_of(row.attr("name")));
-    };
-    if (const nb::object row = argument.attr("array"); !row.is_none()) array_ = target(row);
-    if (const nb::object row = argument.attr("scalar"); !row.is_none()) scalar_ = target(row);
-    for (const nb::handle row : argument.attr("items")) items_.push_back(target(row));
-    for (const nb::handle record : argument.attr("records")) {
-      Record& copy = records_.emplace_back(Record{record[0], {}});
-      for (const nb::handle field : record[1]) copy.fields.emplace_back(field[0], target(field[1]));
+  Argument(const Operation& operation, nb::handle argument, const nb::dict& records) {
+    enum : uint8_t { kName, kTakesNone, kArray, kScalar, kItems, kRecord, kFields };
+    const auto target = [&](nb::handle row) { return Target(operation, operation.index_of(row[0])); };
+    const auto part = [&](size_t index) -> nb::object { return argument[index]; };
+    takes_none_ = nb::cast<bool>(part(kTakesNone));
+    if (!part(kArray).is_none()) array_ = target(part(kArray));
+    if (!part(kScalar).is_none()) scalar_ = target(part(kScalar));
+    const nb::object items = part(kItems), classes_fields = part(kFields);
+    for (const nb::handle row : items) items_.push_back(target(row));
+    for (const nb::handle fields : classes_fields) {
+      const nb::object classes = records[part(kRecord)][0];
+      Record& record = records_.emplace_back(Record{classes[records_.size()], {}});
+      // An interned name is found more quickly.
+      for (const nb::handle field : fields) record.fields.emplace_back(interned(field[0]), target(field[1]));
     }
   }
 
@@ -209,7 +214,8 @@ nb::object written_arrays(const Values& values) {
 class DirectCall {
  public:
   // `arguments` are those of a method, in order. `options` are the keywords that it takes besides.
-  DirectCall(Operation operation, const nb::list& arguments, const nb::dict& options)
+  DirectCall(Operation operation, const nb::tuple& arguments, const nb::dict& options,
+             const nb::dict& records)
       : operation_(std::move(operation)) {
     if (operation_.rows().size() > kMostRows) throw std::length_error("an operation has too many rows");
     for (const Parameter& row : operation_.rows()) {
@@ -217,9 +223,9 @@ class DirectCall {
       if (!row.like.empty())
         outputs_.emplace_back(rows_.back(), operation_.index_of(nb::str(row.like.c_str())));
     }
-    for (const nb::handle argument : arguments) arguments_.emplace_back(operation_, argument);
+    for (const nb::handle argument : arguments) arguments_.emplace_back(operation_, argument, records);
     for (const auto [name, argument] : options)
-      options_.emplace_back(nb::borrow(name), Argument(operation_, argument));
+      options_.emplace_back(nb::borrow(name), Argument(operation_, argument, records));
   }
 
   [[nodiscard]] nb::object with_arguments(nb::handle rope, const nb::tuple& given,
@@ -297,17 +303,18 @@ class DirectCall {
 void bind_direct_calls(nb::module_& module) {
   using namespace nb::literals;
   // Plain functions are faster to call than bound methods.
-  module.def(
-      "direct_call", [](const Operation& operation, const nb::list& arguments, const nb::dict& options) {
-        return nb::cpp_function([call = DirectCall(operation, arguments, options)](
-                                    nb::handle rope, const nb::tuple& given, const nb::dict& keywords) {
-          return call.with_arguments(rope, given, keywords);
-        });
-      });
-  module.def("direct_call_on_rows", [](const Operation& operation) {
-    return nb::cpp_function([call = DirectCall(operation, {}, {})](nb::handle rope, const nb::dict& rows) {
-      return call.with_rows(rope, rows);
+  module.def("direct_call", [](const Operation& operation, const nb::tuple& arguments,
+                               const nb::dict& options, const nb::dict& records) {
+    return nb::cpp_function([call = DirectCall(operation, arguments, options, records)](
+                                nb::handle rope, const nb::tuple& given, const nb::dict& keywords) {
+      return call.with_arguments(rope, given, keywords);
     });
+  });
+  module.def("direct_call_on_rows", [](const Operation& operation) {
+    return nb::cpp_function(
+        [call = DirectCall(operation, {}, {}, {})](nb::handle rope, const nb::dict& rows) {
+          return call.with_rows(rope, rows);
+        });
   });
   module.def(
       "admit_to_direct_calls",

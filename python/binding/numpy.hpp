@@ -1,4 +1,5 @@
-// Reads a NumPy array's fields directly. That saves the call to `__dlpack__`, and its allocations.
+// Reads a NumPy array's fields directly. That saves the call to `__dlpack__` and its allocations, and for the
+// dtypes of ml_dtypes, which NumPy does not export, a failed export as well.
 #pragma once
 
 #include <Python.h>

@@ -81,7 +81,7 @@ class Operation:
 operations: dict[str, Operation]
 
 def direct_call(
-    operation: Operation, arguments: list[Any], options: dict[str, Any], /
+    operation: Operation, arguments: tuple[Any, ...], options: dict[str, Any], records: dict[str, Any], /
 ) -> Callable[[Rope, tuple[Any, ...], dict[str, Any]], tuple[Any, ...] | None]: ...
 def direct_call_on_rows(
     operation: Operation, /

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from sys import modules
 from typing import Any, Unpack
@@ -14,13 +14,18 @@ from numpy.typing import NDArray
 from ropekit import _core
 from ropekit._arguments import Array, RunOptions
 from ropekit._decay import STATISTICS, AttentionMass, Buckets, shape_of
-from ropekit._flatten import flatten
-from ropekit._operations import OPERATIONS
+from ropekit._operations import OPERATIONS, Arguments
 from ropekit._rope_base import RopeBase
-from ropekit._route import library_of
+from ropekit._route import Method, library_of
 from ropekit._scalars import integer, list_of
 
 _MAX_KEYS = 2**31
+_SCORES = Method("scores_", "num_keys", "query_position", "q", "k", "causal", "rotated", "scale")
+_BUCKETS = Method(
+    "buckets_", "num_keys", "query_position", "bucket_size", "q", "k", "causal", "rotated", "scale"
+)
+_ATTENTION_MASS = Method("attention_mass_", "q", "k", "sinks", "window", "scale")
+_FIRST_NEGATIVE = Method("first_negative_", "limit")
 
 
 class DecayCalls(RopeBase):
@@ -54,9 +59,8 @@ class DecayCalls(RopeBase):
             scale: Multiplies each dot product; by default `head_dim ** -0.5`.
             device: With neither `q` nor `k`, the torch device to run on; by default the result is NumPy's.
         """
-        given = {"num_keys": num_keys, "query_position": query_position, "q": q, "k": k}
-        given |= {"causal": causal, "rotated": rotated, "scale": scale}
-        call = _DecayCall("scores_", self, given, options, device)
+        given = num_keys, query_position, q, k, causal, rotated, scale
+        call = _DecayCall(self, _SCORES.flatten(given, options), device)
         # The C API checks this too, but only after the result has been allocated.
         if not 0 <= num_keys <= _MAX_KEYS:
             raise ValueError(f"num_keys is {num_keys}, but must be from 0 to {_MAX_KEYS}")
@@ -83,9 +87,8 @@ class DecayCalls(RopeBase):
 
         Key `n` falls in bucket `abs(n - query_position) // bucket_size`, unless `causal` hides it.
         """
-        given = {"num_keys": num_keys, "query_position": query_position, "q": q, "k": k}
-        given |= {"causal": causal, "rotated": rotated, "scale": scale, "bucket_size": bucket_size}
-        call = _DecayCall("buckets_", self, given, options, device)
+        given = num_keys, query_position, bucket_size, q, k, causal, rotated, scale
+        call = _DecayCall(self, _BUCKETS.flatten(given, options), device)
         with call.on_stream:
             # Asking for the size ignores the outputs. This empty one serves only to name the device.
             size, scratch_size = call.run("buckets_size", start=call.integers(0))
@@ -119,8 +122,7 @@ class DecayCalls(RopeBase):
             window: A query sees only the keys at distances below this.
             scale: Multiplies each dot product; by default `head_dim ** -0.5`.
         """
-        given = {"q": q, "k": k, "sinks": sinks, "window": window, "scale": scale}
-        call = _DecayCall("attention_mass_", self, given, options, None)
+        call = _DecayCall(self, _ATTENTION_MASS.flatten((q, k, sinks, window, scale), options), None)
         # A GPU could only flag a bad edge or query, so they are refused here, while they are on the host.
         distances = list_of("edges", edges, integer)
         if distances[:1] != [0] or any(low >= high for low, high in pairwise(distances)):
@@ -140,7 +142,7 @@ class DecayCalls(RopeBase):
 
     def first_negative(self, limit: int, *, device: Any = None, **options: Unpack[RunOptions]) -> int | None:
         """The first distance below `limit` at which the all-ones score is negative, or None."""
-        call = _DecayCall("first_negative_", self, {"limit": limit}, options, device)
+        call = _DecayCall(self, _FIRST_NEGATIVE.flatten((limit,), options), device)
         with call.on_stream:
             result = call.integers(1)
             call.run("first_negative_", distance=result)
@@ -160,15 +162,7 @@ class DecayCalls(RopeBase):
 class _DecayCall:
     """Allocates and runs beside `q` or `k`. Without them it uses torch's `device`, or else NumPy."""
 
-    def __init__(
-        self,
-        operation: str,
-        rope: RopeBase,
-        given: Mapping[str, object],
-        options: Mapping[str, object],
-        device: Any,
-    ) -> None:
-        arguments = flatten(OPERATIONS[operation], given, options)
+    def __init__(self, rope: RopeBase, arguments: Arguments, device: Any) -> None:
         self._rope, self._arguments = rope, arguments
         for name in ("q", "k"):
             if getattr(arguments.get(name), "requires_grad", False) and modules["torch"].is_grad_enabled():

@@ -1,7 +1,6 @@
 """What each operation takes. All of it is read from the operation's table, which is in python/binding/."""
 
 from collections.abc import Sequence
-from types import NoneType
 from typing import Any, Literal, NamedTuple
 
 from ropekit import _core
@@ -13,11 +12,12 @@ Arguments = dict[str, Any]
 # What the binding assumes for a scalar that is left out. For any other type, that is None.
 ZEROS = {"bool": False, "int": 0, "SymInt": 0, "float": 0.0, "str": ""}
 
-# The classes of an argument that has fields, and what an error calls them, by the last word of its name.
-_RECORDS: dict[str, tuple[tuple[type, ...], str]] = {
-    "norm": ((RmsNorm, LayerNorm, NoneType), "an RmsNorm or a LayerNorm"),
+# The classes that an argument with fields may have, by the last word of its name, and how errors list them.
+RECORDS: dict[str, tuple[tuple[type, ...], str]] = {
+    "norm": ((RmsNorm, LayerNorm), "an RmsNorm or a LayerNorm"),
     "cache": ((PagedCache,), "a PagedCache"),
 }
+_REQUIRED_RECORDS = ("cache",)
 
 
 class Parameter(NamedTuple):
@@ -45,44 +45,40 @@ class Parameter(NamedTuple):
     takes_none: bool = False
 
 
-class Argument(NamedTuple):
-    """One argument of a method: the forms that it may have, and the rows that each form fills.
+# The next three are plain tuples, since named ones are slower to read and for torch.compile to guard.
 
-    Attributes:
-        takes_none: Whether it may be None, which fills no row.
-        array: The row that it fills if it is an array.
-        scalar: The row that it fills if it is a scalar.
-        items: The rows that its items fill if it is a tuple.
-        records: Each class that it may have, with the name and the row of each field.
-        expected: What an error calls those classes.
-    """
-
-    takes_none: bool
-    array: Parameter | None
-    scalar: Parameter | None
-    items: tuple[Parameter, ...]
-    records: tuple[tuple[type, tuple[tuple[str, Parameter], ...]], ...]
-    expected: str
+# A row that a value goes to: its name, type, label and takes_none.
+Target = tuple[str, str, str, bool]
+# For each class in an entry of RECORDS, the name and the target of each field.
+Fields = tuple[tuple[tuple[str, Target], ...], ...]
+# An argument of a method: its name, whether it may be None, and its targets in each form that it may have.
+# Those are an array, a scalar, a tuple of items, and a record, which comes with its key in RECORDS.
+Argument = tuple[str, bool, Target | None, Target | None, tuple[Target, ...], str, Fields]
 
 
-def describe_argument(name: str, rows: Sequence[Parameter]) -> Argument:
-    """An argument that fills none of the rows can only be None."""
-    whole = [row for row in rows if row.source == name]
-    parts = {row.source.partition(".")[2]: row for row in rows if row.source.startswith(f"{name}.")}
-    items = tuple(parts.pop(key) for key in sorted(parts) if key.isdigit())
-    classes, expected = _RECORDS[name.rpartition("_")[2]] if parts else ((), "")
-    return Argument(
-        takes_none=NoneType in classes if classes else all(row.takes_none for row in whole),
-        array=next((row for row in whole if row.type.startswith("Tensor")), None),
-        scalar=next((row for row in whole if not row.type.startswith("Tensor")), None),
-        items=items,
-        records=tuple((each, _fields_of(each, parts)) for each in classes if each is not NoneType),
-        expected=expected,
+def _describe(name: str, rows: Sequence[Parameter]) -> Argument:
+    """An argument that is the source of no row can only be None."""
+    array = scalar = None
+    parts: dict[str, Target] = {}
+    for row in rows:
+        argument, _, part = row.source.partition(".")
+        if argument != name:
+            continue
+        target = row.name, row.type, row.label, row.takes_none
+        if part:
+            parts[part] = target
+        elif row.type.startswith("Tensor"):
+            array = target
+        else:
+            scalar = target
+    items = tuple(parts.pop(part) for part in sorted(parts) if part.isdigit())
+    record = name.rpartition("_")[2] if parts else ""
+    classes = RECORDS[record][0] if record else ()
+    fields = tuple(
+        tuple(item for item in parts.items() if item[0] in each.__annotations__) for each in classes
     )
-
-
-def _fields_of(record: type, parts: dict[str, Parameter]) -> tuple[tuple[str, Parameter], ...]:
-    return tuple((field, row) for field, row in parts.items() if field in record.__annotations__)
+    takes_none = record not in _REQUIRED_RECORDS and all(row.takes_none for row in rows if row.source == name)
+    return name, takes_none, array, scalar, items, record, fields
 
 
 class Operation:
@@ -94,8 +90,7 @@ class Operation:
         rows: The rows of that table, in order.
         outputs: Those that have a `like`. A call returns their values.
         operands: The names of the arrays that decide which library a call belongs to.
-        arguments: What a method may pass, by name.
-        options: The same for the keywords of RunOptions. `stream` is no row, since an op uses torch's own.
+        options: The keywords of RunOptions, by name. `stream` is no row, since an op uses torch's own.
         call_directly: Runs it on Arguments, or returns None if they need torch's dispatcher.
     """
 
@@ -109,10 +104,14 @@ class Operation:
             for row in rows
             if row.label in ("q", "k", "x") or (row.role == "written" and row.name != "fault")
         )
-        names = dict.fromkeys(row.source.partition(".")[0] for row in rows)
-        self.arguments = {name: describe_argument(name, rows) for name in names}
-        self.options = {name: self.arguments[name] for name in RunOptions.__annotations__ if name != "stream"}
+        self.options = {
+            name: _describe(name, rows) for name in RunOptions.__annotations__ if name != "stream"
+        }
         self.call_directly = _core.direct_call_on_rows(self.native)
+
+    def describe(self, names: Sequence[str]) -> tuple[Argument, ...]:
+        """Finds the rows that each of a method's arguments fills."""
+        return tuple(_describe(name, self.rows) for name in names)
 
 
 OPERATIONS = {name: Operation(name) for name in _core.operations}

@@ -7,7 +7,7 @@ from typing import TypeVar, Unpack, cast
 from ropekit._arguments import Array, Norm, PagedCache, RunOptions, Table
 from ropekit._model import PAIRINGS, Pairing
 from ropekit._rope_base import RopeBase
-from ropekit._route import Method, call
+from ropekit._route import Method, arguments_of
 from ropekit._scalars import choice
 
 A = TypeVar("A", bound=Array)
@@ -148,19 +148,19 @@ class RopeCalls(RopeBase):
             slots: The slots of the cache that move; all by default. Negative ones are padding, and the CPU
                 refuses a repeated one.
         """
-        given = {"k": k_or_cache, "deltas": deltas, "slots": slots}
-        if isinstance(k_or_cache, PagedCache):
-            if k_or_cache.k_token_scales is not None and k_or_cache.k_scale is not None:
+        k, token_scales = k_or_cache, None
+        if isinstance(k, PagedCache):
+            if k.k_token_scales is not None and k.k_scale is not None:
                 raise ValueError("the cache has both k_scale and k_token_scales; give one")
-            given |= {"k": k_or_cache.k_cache, "token_scales": k_or_cache.k_token_scales}
-        call("shift_", self, given, options)
+            k, token_scales = k.k_cache, k.k_token_scales
+        _SHIFT.call(self, (k, deltas, slots, token_scales), options)
 
     def write_table_(self, table: Array, start: int = 0, **options: Unpack[RunOptions]) -> None:
         """Fills `table`, `[rows, rotary_dim]`, with exact angles for an engine that keeps its own kernels.
 
         Row `r` gets the cosines and then the sines of position `start + r`, times the attention factor.
         """
-        call("write_table_", self, {"table": table, "start": start}, options)
+        _WRITE_TABLE.call(self, (table, start), options)
 
     def permute(self, x: A, to: Pairing, axis: int = -1, **options: Unpack[RunOptions]) -> A:
         """A copy of `x` with each head's rotary slice reordered from the other pairing to `to`.
@@ -168,11 +168,14 @@ class RopeCalls(RopeBase):
         `axis` holds whole heads: -1 for activations, and 0 for the weight of a Q or K projection. Elements
         are only moved, so `x` may have any dtype of 1, 2, 4 or 8 bytes.
         """
-        given = {"x": x, "to_interleaved": choice("to", to, PAIRINGS) == "interleaved", "axis": axis}
-        return cast(A, call("permute", self, given, options)[0])
+        to_interleaved = choice("to", to, PAIRINGS) == "interleaved"
+        return cast(A, _PERMUTE.call(self, (x, to_interleaved, axis), options)[0])
 
 
-_APPLY_IN_PLACE = Method("rotate_", RopeCalls.apply_)
-_APPLY = Method("rotate", RopeCalls.apply)
-_APPLY_INTO = Method("rotate_into_", RopeCalls.apply)
-_APPLY_AND_CACHE = Method("rotate_and_cache_", RopeCalls.apply_and_cache_, "q_in")
+_APPLY_IN_PLACE = Method("rotate_", *arguments_of(RopeCalls.apply_))
+_APPLY = Method("rotate", *arguments_of(RopeCalls.apply))
+_APPLY_INTO = Method("rotate_into_", *arguments_of(RopeCalls.apply))
+_APPLY_AND_CACHE = Method("rotate_and_cache_", *arguments_of(RopeCalls.apply_and_cache_), "q_in")
+_SHIFT = Method("shift_", "k", "deltas", "slots", "token_scales")
+_WRITE_TABLE = Method("write_table_", "table", "start")
+_PERMUTE = Method("permute", "x", "to_interleaved", "axis")

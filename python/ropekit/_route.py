@@ -1,12 +1,12 @@
 """How a method's arguments reach its operation's table.
 
 A call runs directly, unless torch must see it: then it goes through the operation's torch op, whose kernel
-runs the same table. Checking arguments in Python takes several times as long as rotating one token, so the
-methods that a decoder calls for every layer first offer theirs to the binding, just as they were given.
+runs the same table. Checking arguments in Python takes several times as long as rotating one token, so a
+method first offers them to the binding, just as they were given.
 """
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from sys import modules
 from typing import Any, Protocol
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from ropekit import _core, _dlpack_library
 from ropekit._flatten import flatten
-from ropekit._operations import OPERATIONS, Arguments, Operation, describe_argument
+from ropekit._operations import OPERATIONS, RECORDS, Arguments, Operation
 from ropekit._rope_base import RopeBase
 
 
@@ -36,11 +36,12 @@ class Library(Protocol):
         """Returns a context in which the library allocates and reads on `stream`, if it can be told to."""
 
 
-def library_of(arrays: Sequence[object]) -> Library:
+def library_of(arrays: Iterable[object]) -> Library:
     """Returns torch's Library if any of the arrays is a tensor. It never imports torch itself."""
-    torch = modules.get("torch")
-    for array in () if torch is None else arrays:
-        if array is not None and isinstance(array, modules["torch"].Tensor):
+    if (torch := modules.get("torch")) is None:
+        return _dlpack_library
+    for array in arrays:
+        if array is not None and isinstance(array, torch.Tensor):
             # Keeping the module in a global would be faster. But torch.compile guards on the globals that it
             # reads, so a first call that is compiled would break its own guard.
             import ropekit._torch.library
@@ -49,36 +50,35 @@ def library_of(arrays: Sequence[object]) -> Library:
     return _dlpack_library
 
 
-def call(
-    name: str, rope: RopeBase, given: Mapping[str, object], options: Mapping[str, object]
-) -> Sequence[Any]:
-    """Checks a method's arguments, runs the operation of that name, and returns its outputs."""
-    operation = OPERATIONS[name]
-    arguments = flatten(operation, given, options)
-    return library_of([arguments.get(row) for row in operation.operands]).call(operation, rope, arguments)
-
-
 class Method:
-    """Does what `call` does, for a method that passes its arguments as a tuple, which is quicker.
+    """Runs an operation on a method's arguments, which come as a tuple in the order of `names`."""
 
-    The tuple follows the method's signature, and then has the arguments that `extra` names.
-    """
+    def __init__(self, operation: str, *names: str) -> None:
+        self.operation = OPERATIONS[operation]
+        self.arguments = self.operation.describe(names)
+        self.call_directly = _core.direct_call(
+            self.operation.native, self.arguments, self.operation.options, RECORDS
+        )
 
-    def __init__(self, name: str, method: Callable[..., object], *extra: str) -> None:
-        _, *own, _ = inspect.signature(method).parameters  # This leaves out `self` and `options`.
-        self.name, self.names = name, (*own, *extra)
-        operation = OPERATIONS[name]
-        arguments = [describe_argument(each, operation.rows) for each in self.names]
-        self.call_directly = _core.direct_call(operation.native, arguments, operation.options)
+    def flatten(self, given: tuple[object, ...], options: Any) -> Arguments:
+        return flatten(self.arguments, given, self.operation.options, options)
 
     def call(self, rope: RopeBase, given: tuple[object, ...], options: Any) -> Sequence[Any]:
+        """Returns the operation's outputs. One is None if its input is."""
         # torch.compile cannot trace into the binding.
         if (
             type(given[0]) is ndarray
             or (compiler := modules.get("torch.compiler")) is None
             or not compiler.is_dynamo_compiling()
         ):
-            outputs = self.call_directly(rope._native, given, options)
+            call_directly = self.call_directly
+            outputs = call_directly(rope._native, given, options)
             if outputs is not None:
                 return outputs
-        return call(self.name, rope, dict(zip(self.names, given, strict=True)), options)
+        operation, rows = self.operation, self.flatten(given, options)
+        return library_of(map(rows.get, operation.operands)).call(operation, rope, rows)
+
+
+def arguments_of(method: Callable[..., object]) -> list[str]:
+    """Lists the names in a method's signature, without `self` and `options`."""
+    return list(inspect.signature(method).parameters)[1:-1]

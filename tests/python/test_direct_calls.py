@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from calls import METHODS, PLAIN_CALLS, ROPE, arrays, on_both_routes, run
+from calls import PLAIN_CALLS, ROPE, arrays, on_both_routes, run
 from foreign import Foreign
 from ropekit import LayerNorm, PagedCache, RmsNorm, Rope, _route
 from ropekit._operations import OPERATIONS
@@ -36,16 +36,16 @@ def test_a_method_passes_each_argument_under_its_own_name(method):
         method(ROPE, **{name: name for name in names})
     called, _, given, _ = call.call_args.args
     expected = {name: name for name in names} | ({"q": None, "q_in": "q"} if "q_out" in names else {})
-    assert dict(zip(called.names, given, strict=True)) == expected
-    assert set(called.names) <= OPERATIONS[called.name].arguments.keys()
+    assert dict(zip((name for name, *_ in called.arguments), given, strict=True)) == expected
+    assert expected.keys() <= {row.source.partition(".")[0] for row in called.operation.rows}
 
 
-def test_every_field_of_a_norm_or_a_cache_fills_a_row():
-    arguments = [argument for method in METHODS for argument in OPERATIONS[method.name].arguments.values()]
-    records = [record for argument in arguments for record in argument.records]
-    assert {record for record, _ in records} == {RmsNorm, LayerNorm, PagedCache}
-    for record, fields in records:
-        assert {field.name for field in dataclasses.fields(record)} <= dict(fields).keys()
+@pytest.mark.parametrize(
+    ("argument", "record"), [("q_norm", RmsNorm), ("k_norm", LayerNorm), ("cache", PagedCache)]
+)
+def test_every_field_of_a_record_is_the_source_of_a_row(argument, record):
+    sources = {row.source for row in OPERATIONS["rotate_and_cache_"].rows}
+    assert {f"{argument}.{field.name}" for field in dataclasses.fields(record)} <= sources
 
 
 @pytest.mark.parametrize(

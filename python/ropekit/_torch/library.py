@@ -130,13 +130,14 @@ def _dispatch(schema: Schema, rope: RopeBase, arguments: Arguments) -> Any:
     """Calls the registered op. NumPy arrays that it only reads, such as positions, become tensors first."""
     values: Arguments = schema.defaults | arguments
     stream = values.pop("stream", None)
-    for name in schema.tensors:
-        if (value := values[name]) is not None and not isinstance(value, Tensor):
-            values[name] = _tensor_from_numpy(schema, name, value)
-    if internals.may_have_tangents():
-        _refuse_tangents(schema, values)
     del values["rope"]
-    first = next(values[name] for name in schema.tensors[1:] if values[name] is not None)
+    tensors = [name for name in arguments if name in schema.tensor_set]
+    for name in tensors:
+        if not isinstance(values[name], Tensor):
+            values[name] = _tensor_from_numpy(schema, name, values[name])
+        if internals.may_have_tangents():
+            _refuse_tangent(name, values[name])
+    first = values[tensors[0]]
     rope_arguments: tuple[object, ...]
     if compiler_internals.is_traced(first):
         op, rope_arguments = _CAPTURABLE_OPS[schema.name], capturable.rope_arguments(rope)
@@ -159,10 +160,7 @@ def _tensor_from_numpy(schema: Schema, name: str, value: object) -> Tensor:
     return _snapshot(tensor) if schema.results and torch.is_grad_enabled() else tensor
 
 
-def _refuse_tangents(schema: Schema, values: Arguments) -> None:
+def _refuse_tangent(name: str, x: Tensor) -> None:
     """torch silently drops the tangent of a custom op's input, so the derivative would come out as zero."""
-    for name in schema.tensors:
-        if values[name] is not None and forward_ad.unpack_dual(values[name]).tangent is not None:
-            raise ValueError(
-                f"{name} has a forward-mode tangent, but ropekit has only reverse-mode gradients"
-            )
+    if forward_ad.unpack_dual(x).tangent is not None:
+        raise ValueError(f"{name} has a forward-mode tangent, but ropekit has only reverse-mode gradients")

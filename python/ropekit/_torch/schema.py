@@ -19,6 +19,7 @@ class Schema:
         rows: The rows that it was made from.
         defaults: Each argument's name, in order, with the value that stands for leaving it out.
         tensors: The names of the tensor arguments.
+        tensor_set: The same, in a form that torch.compile guards with one comparison.
         written: The names of those that the op writes.
         results: The rows of the tensors that it returns.
         reports_faults: Whether it also returns a fault word, which it fills if `report_faults` is true. An op
@@ -32,6 +33,7 @@ class Schema:
         self._arguments = tuple(row for row in rows if row.role in ("read", "written"))
         self.defaults = {row.name: ZEROS.get(row.type) for row in self._arguments}
         self.tensors = tuple(row.name for row in self._arguments if row.type.startswith("Tensor"))
+        self.tensor_set = frozenset(self.tensors)
         self.written = tuple(row.name for row in self._arguments if row.role == "written")
         self.results = tuple(row for row in rows if row.role == "result")
         self.reports_faults = "report_faults" in self.defaults

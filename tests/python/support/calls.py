@@ -1,4 +1,4 @@
-"""Calls that between them use every argument of the methods that the binding reads for itself."""
+"""Calls that between them use every argument of the methods that rotate."""
 
 from contextlib import ExitStack
 from unittest import mock
@@ -28,6 +28,10 @@ PLAIN_CALLS = [
     *(f"{_CACHED}(k_cache, v_cache), {rest})" for rest in _SHARED),
     "apply_(None, k, 3, fault=fault)",
     "apply(None, k, 3)",
+    "shift_(k, -3)",
+    "shift_(PagedCache(k_bytes, None, k_token_scales=token_scales), ids, ids)",
+    "write_table_(table, 9, threads=2)",
+    "permute(q, 'interleaved', axis=2),",
     "apply(q, k, 3, fault=fault)",
     "apply(q, k, 3, out=(None, k_out))",
     "apply(q, k, 3, out=(q_out, k_out), out_scale=None)",
