@@ -28,25 +28,16 @@ nb::object Operation::call(nb::handle rope, std::span<PyObject* const> values, n
 
 nb::object Operation::call_by_name(nb::handle rope, const nb::dict& arguments) const {
   std::vector<PyObject*> values(parameters_.size() + 1, Py_None);
-  for (const auto& [name, value] : arguments) values[index_of(name)] = value.ptr();
+  for (const auto& [name, value] : arguments) {
+    if (!value.is_none()) values[index_of(name)] = value.ptr();
+  }
   return call(rope, std::span(values).first(parameters_.size()), values.back());
-}
-
-nb::object Operation::call_in_order(const nb::tuple& arguments) const {
-  const std::span<PyObject* const> items(PySequence_Fast_ITEMS(arguments.ptr()), arguments.size());
-  if (items.empty()) throw nb::type_error("the first argument must be a Rope");
-  return call(items.front(), items.subspan(1));
 }
 
 void bind_operation_class(nb::module_& module) {
   nb::class_<Operation>(module, "Operation")
       .def("parameters", &Operation::parameters)
-      .def("call_by_name", &Operation::call_by_name)
-      // This gives a plain function, which is faster to call than a bound method.
-      .def_prop_ro("call_in_order", [](const Operation& operation) {
-        return nb::cpp_function(
-            [operation](const nb::tuple& arguments) { return operation.call_in_order(arguments); });
-      });
+      .def("call", &Operation::call_by_name);
   module.attr("operations") = nb::dict();
 }
 

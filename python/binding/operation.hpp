@@ -19,9 +19,6 @@ class Operation {
   nb::object call(nb::handle rope, std::span<PyObject* const> values, nb::handle stream = Py_None) const;
   [[nodiscard]] nb::object call_by_name(nb::handle rope, const nb::dict& arguments) const;
 
-  // The Rope and the arguments come as one tuple, which nanobind passes faster than *args.
-  [[nodiscard]] nb::object call_in_order(const nb::tuple& arguments) const;
-
  private:
   Table table_;
   std::vector<Parameter> parameters_;

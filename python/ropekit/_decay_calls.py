@@ -197,4 +197,4 @@ class _DecayCall:
         return self.floats(*heads, size)
 
     def run(self, operation: str, **outputs: object) -> Any:
-        return OPERATIONS[operation].native.call_by_name(self._rope._native, self._arguments | outputs)
+        return OPERATIONS[operation].native.call(self._rope._native, self._arguments | outputs)

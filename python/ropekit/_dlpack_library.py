@@ -20,7 +20,7 @@ def call(operation: Operation, rope: RopeBase, arguments: Arguments) -> Sequence
         if row.name not in arguments:
             arguments[row.name] = _result_like(arguments.get(row.like))
         outputs.append(arguments[row.name])
-    operation.native.call_by_name(rope._native, arguments)
+    operation.native.call(rope._native, arguments)
     return outputs
 
 

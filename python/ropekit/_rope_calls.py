@@ -149,10 +149,10 @@ class RopeCalls(RopeBase):
                 refuses a repeated one.
         """
         k, token_scales = k_or_cache, None
-        if isinstance(k, PagedCache):
-            if k.k_token_scales is not None and k.k_scale is not None:
+        if isinstance(k_or_cache, PagedCache):
+            k, token_scales = k_or_cache.k_cache, k_or_cache.k_token_scales
+            if token_scales is not None and k_or_cache.k_scale is not None:
                 raise ValueError("the cache has both k_scale and k_token_scales; give one")
-            k, token_scales = k.k_cache, k.k_token_scales
         _SHIFT.call(self, (k, deltas, slots, token_scales), options)
 
     def write_table_(self, table: Array, start: int = 0, **options: Unpack[RunOptions]) -> None:

@@ -4,7 +4,6 @@
 """
 
 import functools
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +11,7 @@ from torch import Tensor
 from ropekit import _core
 from ropekit._arguments import PagedCache
 from ropekit._model import Pairing
-from ropekit._operations import Parameter
+from ropekit._operations import Arguments, Parameter
 from ropekit._rope import Rope
 from ropekit._scalars import choice
 from ropekit._torch.ops import define_in_place
@@ -125,10 +124,10 @@ def _split_heads(name: str, x: Tensor, head_size: int) -> Tensor:
     return torch.unflatten(x, 2, (x.shape[2] // head_size, head_size))
 
 
-def _rotary_embedding(arguments: tuple[Any, ...]) -> None:
+def _rotary_embedding(arguments: Arguments) -> None:
     positions, query, key, head_size, table, is_neox, offset, inverse = (
-        arguments + _DEFAULTS[len(arguments) :]
-    )
+        _SCHEMA.defaults | arguments
+    ).values()
     if table.dim() != 2:
         raise ValueError(f"cos_sin_cache has {table.dim()} axes, but must be [positions, rotary_dim]")
     rope = _table_rope(head_size, table.shape[1], offset, is_neox)
@@ -136,7 +135,7 @@ def _rotary_embedding(arguments: tuple[Any, ...]) -> None:
         # Three axes then mean [batch, seq, channels], which ropekit would read as [tokens, heads, head_dim].
         query = _split_heads("query", query, head_size)
         key = None if key is None else _split_heads("key", key, head_size)
-    _core.operations["rotate_"].call_by_name(
+    _core.operations["rotate_"].call(
         rope, {"q": query, "k": key, "positions": positions, "table": table, "inverse": inverse}
     )
 
@@ -153,5 +152,4 @@ _PARAMETERS = (
     Parameter("inverse", "bool", has_default=True),
 )
 _SCHEMA = Schema("rotary_embedding", _PARAMETERS)
-_DEFAULTS = tuple(_SCHEMA.defaults.values())
 define_in_place(_SCHEMA, _rotary_embedding)

@@ -2,7 +2,6 @@
 
 - `schema` turns an operation's table into an op's schema.
 - `ops` registers the ops, with their kernels and fake kernels, and `gradients` gives them their gradients.
-- `backward` is the kernel of the op that differentiates through a norm.
 - `capturable` is how traced code names a Rope, and `writes` is how it writes in place.
 - `library` is how a call reaches its op, and `outputs` checks an `out=` that has a gradient.
 - `internals` and `compiler_internals` are the only modules that use torch's private names.

@@ -6,11 +6,9 @@ Rope's key, which may be symbolic. A program that can leave the process passes t
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
 from ropekit import _core
-from ropekit._operations import Parameter
+from ropekit._operations import Arguments, Parameter
 from ropekit._rope_base import RopeBase, living_ropes
 from ropekit._torch import compiler_internals
 
@@ -24,9 +22,11 @@ def rope_arguments(rope: RopeBase) -> tuple[int, str]:
     return 0, rope._text
 
 
-def with_named_rope(run: Callable[[tuple[Any, ...]], object]) -> Callable[[tuple[Any, ...]], object]:
-    """Makes `run`, whose values begin with a Rope, take values that begin with those of ROPE_ROWS."""
-    return lambda values: run((_find_rope(values[0], values[1]), *values[2:]))
+def take_rope(arguments: Arguments) -> object:
+    """Removes the Rope from the arguments of either overload, and returns it for the binding."""
+    if "rope" in arguments:
+        return arguments.pop("rope")
+    return _find_rope(arguments.pop("rope_key"), arguments.pop("rope_text"))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -105,7 +105,7 @@ def remember_bases() -> None:
             and is_base(base := _find_base(values[0]))
         ):
             _unlinked_bases[id(base.untyped_storage())] = base
-        return mode.__torch_dispatch__(op, types, values, keywords)
+        return mode.__torch_dispatch__(op, types, tuple(values), keywords)
 
     if _is_known_release():
         for op in (torch.ops.aten.view.dtype, torch.ops.aten.detach.default):

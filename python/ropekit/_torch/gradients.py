@@ -4,7 +4,7 @@ Without a norm an op is linear, so its gradient is its transpose and it keeps no
 keeps only the input of that norm, and the fused backward op works out the rest again.
 """
 
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from ropekit._operations import Arguments
 from ropekit._torch.schema import Schema
 
 _OPERANDS = ("q", "k")
-_NORM_PARAMETERS = ("q_weight", "k_weight", "q_bias", "k_bias")
+NORM_PARAMETERS = ("q_weight", "k_weight", "q_bias", "k_bias")
 
 
 def register_permute(library: torch.library.Library, schema: Schema) -> None:
@@ -35,7 +35,7 @@ def register_rotate(library: torch.library.Library, schema: Schema, fused: Schem
         arguments: Arguments = schema.by_name(inputs)
         for name in schema.tensors:
             value = arguments[name]
-            if value is not None and value.requires_grad and name not in _OPERANDS + _NORM_PARAMETERS:
+            if value is not None and value.requires_grad and name not in _OPERANDS + NORM_PARAMETERS:
                 raise ValueError(
                     f"{name} requires a gradient, but only q and k and their norms have one; "
                     f"pass {name}.detach()"
@@ -56,12 +56,17 @@ def register_rotate(library: torch.library.Library, schema: Schema, fused: Schem
             arguments[f"{name}_out_grad"] = grad
             if arguments[name] is None:  # An input with no norm was not kept, and only its shape matters.
                 arguments[name] = grad
-        arguments["parameter_grads"] = any(needed.get(name) for name in _NORM_PARAMETERS)
+        arguments["parameter_grads"] = any(needed.get(name) for name in NORM_PARAMETERS)
         results = fused.op(*(arguments.get(name, default) for name, default in fused.defaults.items()))
         grads = {row.like: result for row, result in zip(fused.results, results, strict=True)}
         return _in_order(ctx, schema, grads)  # Autograd rounds each sum to its parameter's dtype.
 
     torch.library.register_autograd(schema.op, backward, setup_context=save, lib=library)
+    torch.library.register_autograd(fused.op, _refuse_second_derivative, lib=library)
+
+
+def _refuse_second_derivative(ctx: object, *grads: Tensor) -> NoReturn:
+    raise NotImplementedError("a fused norm has no second derivative; apply the norm with torch instead")
 
 
 def _wanted(given: dict[str, Tensor], needed: dict[str, object]) -> dict[str, Tensor]:

@@ -1,49 +1,49 @@
 """Registers the ops under `torch.ops.ropekit`. Their schemas and kernels all derive from the tables."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ropekit import _core
-from ropekit._operations import OPERATIONS, Parameter
+from ropekit._operations import OPERATIONS, Arguments, Parameter
 from ropekit._rope_base import give_ropes_tensors
-from ropekit._torch import backward, capturable, compiler_internals, internals, outputs, writes
-from ropekit._torch.gradients import register_permute, register_rotate
+from ropekit._torch import capturable, compiler_internals, gradients, internals, outputs, writes
 from ropekit._torch.schema import Schema
 
 _library = torch.library.Library("ropekit", "DEF")
+_IN_PLACE = ("rotate_", "rotate_into_", "rotate_and_cache_", "shift_", "write_table_")
+_WITH_RESULTS = ("rotate", "rotate_backward", "permute")
 
 
-def define_in_place(schema: Schema, run: Callable[[tuple[Any, ...]], object]) -> None:
-    """Registers an op whose kernel passes its arguments, as a tuple, to `run`.
+def define_in_place(schema: Schema, run: Callable[[Arguments], object]) -> None:
+    """Registers an op whose kernel passes its arguments, by name, to `run`.
 
     Autograd cannot see what `run` writes. So the op refuses any tensor that needs a gradient, even one that
     it only reads, and raises the version of each tensor that it writes.
     """
-    tensors = [(index, name) for index, name in enumerate(schema.defaults) if name in schema.tensors]
-    written = [index for index, name in tensors if name in schema.written]
 
-    def tensors_to_write(values: tuple[Any, ...]) -> list[Tensor]:
-        for index, name in tensors if torch.is_grad_enabled() else ():
-            if index < len(values) and values[index] is not None and values[index].requires_grad:
+    def tensors_to_write(arguments: Arguments) -> list[Tensor]:
+        for name in schema.tensors if torch.is_grad_enabled() else ():
+            if (x := arguments.get(name)) is not None and x.requires_grad:
                 raise ValueError(
                     f"{name} requires a gradient, which an in-place call does not record; "
                     "use Rope.apply to train, or else torch.no_grad()"
                 )
-        return [values[index] for index in written if index < len(values) and values[index] is not None]
+        return [x for name in schema.written if (x := arguments.get(name)) is not None]
 
     def kernel(*values: Any) -> None:
-        changed = tensors_to_write(values)
-        run(values)
+        arguments = schema.by_name(values)
+        changed = tensors_to_write(arguments)
+        run(arguments)
         internals.increment_version(changed)
 
     def fake(*values: Any) -> None:
-        compiler_internals.trace_write(tensors_to_write(values))
-        _check_devices(schema.by_name(values))
+        arguments = schema.by_name(values)
+        compiler_internals.trace_write(tensors_to_write(arguments))
+        _check_devices(arguments)
 
     _define(schema, kernel, fake)
     on_bases = writes.schema_on_bases(schema)
@@ -53,60 +53,46 @@ def define_in_place(schema: Schema, run: Callable[[tuple[Any, ...]], object]) ->
     )
 
 
-def _define_with_results(schema: Schema, run: Callable[[tuple[Any, ...]], object]) -> None:
+def _define_with_results(schema: Schema) -> None:
     """Registers an op that writes none of its arguments, and returns new tensors."""
-    names, defaults = list(schema.defaults), tuple(schema.defaults.values())
-    input_indices = [names.index(row.like) for row in schema.results]
-    report_index = names.index("report_faults") if schema.reports_faults else None
-    # The binding takes the results and the fault word among the arguments, in the order of its table.
-    names += [*(row.name for row in schema.results), "fault"]
-    in_table_order = itemgetter(*(names.index(row.name) for row in schema.rows))
-
-    def allocate(values: Sequence[Any]) -> tuple[list[Tensor | None], Tensor | tuple[Tensor, ...]]:
-        """Gives the outputs for the binding, which end with the fault word, and what the op returns."""
-        results = [None if values[i] is None else torch.empty_like(values[i]) for i in input_indices]
-        for like in results:
-            if like is not None:
-                break
-        else:
-            raise ValueError(f"{' and '.join(row.like for row in schema.results)} are both absent")
-        # An op cannot return None, so an empty tensor stands in for the result of an absent input.
-        returned = [like.new_empty(0) if x is None else x for x in results]
-        fault = None
-        if report_index is not None:
-            if values[report_index]:
-                fault = like.new_zeros(1, dtype=torch.int32)
-            returned.append(like.new_empty(0, dtype=torch.int32) if fault is None else fault)
-        return [*results, fault], returned[0] if len(returned) == 1 else tuple(returned)
+    operation, measure_scratch = OPERATIONS[schema.name], OPERATIONS.get(f"{schema.name}_size")
 
     def kernel(*values: Any) -> Tensor | tuple[Tensor, ...]:
-        values += defaults[len(values) :]
-        results, returned = allocate(values)
-        run(in_table_order((*values, *results)))
-        return returned
+        arguments = schema.by_name(values)
+        rope, results = capturable.take_rope(arguments), _allocate_results(schema, arguments)
+        if measure_scratch and (words := measure_scratch.native.call(rope, arguments)):
+            arguments["scratch"] = results[0].new_empty(words, dtype=torch.int64)
+        operation.native.call(rope, arguments)
+        return results[0] if len(results) == 1 else tuple(results)
 
     def fake(*values: Any) -> Tensor | tuple[Tensor, ...]:
-        _check_devices(schema.by_name(values))
-        return allocate(values + defaults[len(values) :])[1]
+        arguments = schema.by_name(values)
+        _check_devices(arguments)
+        results = _allocate_results(schema, arguments)
+        return results[0] if len(results) == 1 else tuple(results)
 
     _define(schema, kernel, fake)
 
 
-def _define_backward(overload: str) -> Schema:
-    """Registers the fused backward pass, which alone has scratch, and results of another dtype."""
-    schema = _schema_from_table("rotate_backward", overload)
-    run: Callable[[tuple[Any, ...]], object] = backward.run
-    if overload == "capturable":
-        run = capturable.with_named_rope(run)
-
-    def fake(*values: Any) -> tuple[Tensor, ...]:
-        arguments = schema.defaults | schema.by_name(values)
-        _check_devices(arguments)
-        return backward.returned(backward.allocate(arguments))
-
-    _define(schema, lambda *values: run(values), fake)
-    torch.library.register_autograd(schema.op, backward.refuse_second_derivative, lib=_library)
-    return schema
+def _allocate_results(schema: Schema, arguments: Arguments) -> list[Tensor]:
+    """Adds the outputs to `arguments`, and lists what the op returns."""
+    like = next((x for name in ("q", "k", "x") if (x := arguments.get(name)) is not None), None)
+    if like is None:
+        raise ValueError("q and k are both absent")
+    for row in schema.results:
+        if (x := arguments.get(row.like)) is None:
+            continue
+        if row.like not in gradients.NORM_PARAMETERS:
+            arguments[row.name] = torch.empty_like(x)
+        elif arguments.get("parameter_grads"):  # These are sums, so they are in float32 at least.
+            arguments[row.name] = x.new_empty(x.shape, dtype=torch.promote_types(like.dtype, torch.float32))
+    # An op cannot return None, so an empty tensor stands in for a result that is absent.
+    results = [arguments[row.name] if row.name in arguments else like.new_empty(0) for row in schema.results]
+    if schema.reports_faults:
+        if arguments["report_faults"]:
+            arguments["fault"] = like.new_zeros(1, dtype=torch.int32)
+        results.append(arguments["fault"] if "fault" in arguments else like.new_empty(0, dtype=torch.int32))
+    return results
 
 
 def _define(schema: Schema, kernel: Callable[..., Any], fake: Callable[..., Any]) -> None:
@@ -140,7 +126,7 @@ def _key_compile_cache() -> None:
         config.cache_key_tag += tag
 
 
-def _check_devices(arguments: Mapping[str, object]) -> None:
+def _check_devices(arguments: Arguments) -> None:
     """A single meta tensor sends a call to the fake kernel, which would leave the real tensors unwritten."""
     tensors = [
         (name, x)
@@ -152,19 +138,23 @@ def _check_devices(arguments: Mapping[str, object]) -> None:
             raise ValueError(f"{name} is on {x.device}, but {tensors[0][0]} is on {tensors[0][1].device}")
 
 
-def _schema_from_table(name: str, overload: str) -> Schema:
-    rope_rows = capturable.ROPE_ROWS if overload == "capturable" else (Parameter("rope", "Tensor"),)
-    return Schema(name, (*rope_rows, *OPERATIONS[name].rows), overload)
+def _define_overload(overload: str, *rope_rows: Parameter) -> dict[str, Schema]:
+    """Registers one overload of each operation that rotates. `rope_rows` are how it takes its Rope."""
 
+    def run(name: str, arguments: Arguments) -> None:
+        OPERATIONS[name].native.call(capturable.take_rope(arguments), arguments)
 
-def _define_from_table(name: str, overload: str) -> Schema:
-    schema = _schema_from_table(name, overload)
-    run: Callable[[tuple[Any, ...]], object] = OPERATIONS[name].native.call_in_order
-    if overload == "capturable":
-        run = capturable.with_named_rope(run)
-    define = _define_with_results if schema.results else define_in_place
-    define(schema, run)
-    return schema
+    schemas = {
+        name: Schema(name, (*rope_rows, *OPERATIONS[name].rows), overload)
+        for name in _IN_PLACE + _WITH_RESULTS
+    }
+    for name in _IN_PLACE:
+        define_in_place(schemas[name], partial(run, name))
+    for name in _WITH_RESULTS:
+        _define_with_results(schemas[name])
+    gradients.register_rotate(_library, schemas["rotate"], schemas["rotate_backward"])
+    gradients.register_permute(_library, schemas["permute"])
+    return schemas
 
 
 def _tensor_of(data: bytes) -> Tensor:
@@ -184,10 +174,6 @@ _define(SNAPSHOT, torch.clone, torch.empty_like)
 # It does nothing but raise. In compiled code, that happens while the graph is traced.
 _define(outputs.CHECK_APART, outputs.check_apart, outputs.check_apart)
 
-_NAMES = ("rotate_", "rotate_into_", "rotate_and_cache_", "shift_", "write_table_", "rotate", "permute")
 # Eager calls use the first overloads, which take the Rope as a tensor, and traced calls use the second.
-SCHEMAS = {name: _define_from_table(name, "default") for name in _NAMES}
-CAPTURABLE_SCHEMAS = {name: _define_from_table(name, "capturable") for name in _NAMES}
-for _schemas in (SCHEMAS, CAPTURABLE_SCHEMAS):
-    register_rotate(_library, _schemas["rotate"], _define_backward(_schemas["rotate"].overload))
-    register_permute(_library, _schemas["permute"])
+SCHEMAS = _define_overload("default", Parameter("rope", "Tensor"))
+CAPTURABLE_SCHEMAS = _define_overload("capturable", *capturable.ROPE_ROWS)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ropekit._operations import ZEROS, Parameter
+from ropekit._operations import ZEROS, Arguments, Parameter
 
 
 class Schema:
@@ -47,7 +47,7 @@ class Schema:
         """The registered op."""
         return getattr(getattr(torch.ops.ropekit, self.name), self.overload)
 
-    def by_name(self, values: Sequence[object]) -> dict[str, object]:
+    def by_name(self, values: Sequence[object]) -> Arguments:
         """Names the values that a kernel was given. The dispatcher leaves out defaults at the end."""
         return dict(zip(self.defaults, values, strict=False))
 

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor
 
-from ropekit._operations import Parameter
+from ropekit._operations import Arguments, Parameter
 from ropekit._torch.compiler_internals import base_of, is_base, offset_within, starts_its_storage, value_of
 from ropekit._torch.schema import Schema
 
@@ -62,7 +62,7 @@ def schema_on_bases(schema: Schema) -> Schema:
     return Schema(schema.name, (*_BASE_ROWS, *(row for row in schema.rows if row.role == "read")), overload)
 
 
-def kernel_on_bases(schema: Schema, run: Callable[[tuple[Any, ...]], object]) -> Callable[..., None]:
+def kernel_on_bases(schema: Schema, run: Callable[[Arguments], object]) -> Callable[..., None]:
     """Makes the kernel that rebuilds the written views, and passes the arguments of `schema` to `run`."""
     read_names = [name for name in schema.defaults if name not in schema.written]
 
@@ -71,9 +71,9 @@ def kernel_on_bases(schema: Schema, run: Callable[[tuple[Any, ...]], object]) ->
     ) -> None:
         for base, source in zip(bases, sources, strict=False):
             claim(base, source, None)
-        arguments = schema.defaults | dict(zip(read_names, read, strict=False))
+        arguments = dict(zip(read_names, read, strict=False))
         arguments.update(_rebuild_views([*bases, *sources[len(bases) :]], views, _negated(layouts)))
-        run(tuple(arguments.values()))
+        run(arguments)
 
     return kernel
 
