@@ -85,7 +85,7 @@ def _readable(grad: Tensor) -> Tensor:
 
 def _keep(ctx: Any, schema: Schema, arguments: Arguments) -> None:
     ctx.save_for_backward(*(arguments[name] for name in schema.tensors))
-    ctx.scalars = {name: value for name, value in arguments.items() if name not in schema.tensors}
+    ctx.scalars = {name: value for name, value in arguments.items() if name not in schema.tensor_set}
 
 
 def _kept(ctx: Any, schema: Schema) -> Arguments:

@@ -31,7 +31,7 @@ class Schema:
         self.overload = overload
         self.rows = tuple(rows)
         self._arguments = tuple(row for row in rows if row.role in ("read", "written"))
-        self.defaults = {row.name: ZEROS.get(row.type) for row in self._arguments}
+        self.defaults: Arguments = {row.name: ZEROS.get(row.type) for row in self._arguments}
         self.tensors = tuple(row.name for row in self._arguments if row.type.startswith("Tensor"))
         self.tensor_set = frozenset(self.tensors)
         self.written = tuple(row.name for row in self._arguments if row.role == "written")
