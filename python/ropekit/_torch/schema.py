@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ropekit._operations import ZEROS, Parameter
+from ropekit._operations import ZEROS, Arguments, Parameter
 
 
 class Schema:
@@ -19,6 +19,7 @@ class Schema:
         rows: The rows that it was made from.
         defaults: Each argument's name, in order, with the value that stands for leaving it out.
         tensors: The names of the tensor arguments.
+        tensor_set: The same, in a form that torch.compile guards with one comparison.
         written: The names of those that the op writes.
         results: The rows of the tensors that it returns.
         reports_faults: Whether it also returns a fault word, which it fills if `report_faults` is true. An op
@@ -30,8 +31,9 @@ class Schema:
         self.overload = overload
         self.rows = tuple(rows)
         self._arguments = tuple(row for row in rows if row.role in ("read", "written"))
-        self.defaults = {row.name: ZEROS.get(row.type) for row in self._arguments}
+        self.defaults: Arguments = {row.name: ZEROS.get(row.type) for row in self._arguments}
         self.tensors = tuple(row.name for row in self._arguments if row.type.startswith("Tensor"))
+        self.tensor_set = frozenset(self.tensors)
         self.written = tuple(row.name for row in self._arguments if row.role == "written")
         self.results = tuple(row for row in rows if row.role == "result")
         self.reports_faults = "report_faults" in self.defaults
@@ -45,7 +47,7 @@ class Schema:
         """The registered op."""
         return getattr(getattr(torch.ops.ropekit, self.name), self.overload)
 
-    def by_name(self, values: Sequence[object]) -> dict[str, object]:
+    def by_name(self, values: Sequence[object]) -> Arguments:
         """Names the values that a kernel was given. The dispatcher leaves out defaults at the end."""
         return dict(zip(self.defaults, values, strict=False))
 
