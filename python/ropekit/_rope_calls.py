@@ -143,7 +143,7 @@ class RopeCalls(RopeBase):
 
         Args:
             k_or_cache: Activations, or a cache, which may be FP8. If the cache has `k_token_scales`, a key
-                that moves is rounded again, and its scale grows only if a code would overflow.
+                that moves is rounded again, and gets a scale that keeps its length.
             deltas: How far all keys move, or an array shaped like `positions`, or like `slots` if given.
             slots: The slots of the cache that move; all by default. Negative ones are padding, and the CPU
                 refuses a repeated one.
@@ -172,6 +172,7 @@ class RopeCalls(RopeBase):
         return cast(A, _PERMUTE.call(self, (x, to_interleaved, axis), options)[0])
 
 
+# Each names its operation's table in python/binding/, and then the entries of the method's `given`.
 _APPLY_IN_PLACE = Method("rotate_", *arguments_of(RopeCalls.apply_))
 _APPLY = Method("rotate", *arguments_of(RopeCalls.apply))
 _APPLY_INTO = Method("rotate_into_", *arguments_of(RopeCalls.apply))

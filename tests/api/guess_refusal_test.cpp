@@ -36,6 +36,9 @@ TEST_F(Refusal, ATableWithARowForEachTokenOfABatch) {
   const RotateArgs args{
       .k = at(0, {2, 1, 4, 8}), .positions = 1, .cos = at(100, {2, 4}), .sin = at(200, {2, 4})};
   EXPECT_REFUSED(rotate, args, a.positions = 0, "give each token its row as its position");
+  // A model's whole table may happen to have as many rows as a batch has tokens.
+  EXPECT_NO_THROW(
+      rotate(rope_, {.k = at(0, {2, 2, 1, 8}), .cos = at(100, {4, 4}), .sin = at(200, {4, 4})}, Host{}));
 }
 
 TEST_F(Refusal, IdsOfAnotherShapeGetAdvice) {

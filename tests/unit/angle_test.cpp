@@ -36,6 +36,9 @@ TEST(Angles, IntegerPhasesHoldAtTheLimitsOfPositionAndFrequency) {
     const DeviceRope rope(Rope({.head_dim = 2, .pairing = Pairing::interleaved, .inv_freq = {frequency}}));
     EXPECT_NEAR(rope.angle(0, position).cos, static_cast<double>(cos), 1.5e-7);
     EXPECT_NEAR(rope.angle(0, position).sin, static_cast<double>(sin), 1.5e-7);
+    const DeviceRope scaled(Rope(
+        {.head_dim = 2, .pairing = Pairing::interleaved, .inv_freq = {frequency}, .attention_factor = 2}));
+    EXPECT_NEAR(scaled.shift_angle(0, position).sin, static_cast<double>(sin), 1.5e-7);
   }
 }
 

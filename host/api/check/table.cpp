@@ -60,9 +60,11 @@ void CheckedTable::require_no_batch_axis(const Tokens& tokens, int64_t start) co
     refuse(cos, ", which has the input's batch and seq, but a table of three axes is [rows, heads, pairs]",
            kAdviceForBatchAxis, "; otherwise give position ids");
   }
-  if (start == 0 && tokens.seq != 0 && table.rows == tokens.batch * tokens.seq) {
-    refuse(cos, ", which is a row for each token of the batch, but every sequence would read the first ",
-           tokens.seq, "; give each token its row as its position, or pass only those rows");
+  // With longer sequences that many rows are no sign of a mistake, since tables and batches are powers of
+  // two.
+  if (start == 0 && tokens.seq == 1 && table.rows == tokens.batch) {
+    refuse(cos, ", which is a row for each token of the batch, but every sequence would read the first",
+           "; give each token its row as its position, or pass only that row");
   }
 }
 

@@ -16,7 +16,7 @@ struct CheckedTable {
   CheckedTable(const ropekit_tensor& given_packed, const ropekit_tensor& given_cos,
                const ropekit_tensor& given_sin, const Activation& q, const Activation& k, const Spec& spec);
 
-  // Refuses a table that could be meant as [batch, seq, pairs] or [batch * seq, pairs], when every
+  // Refuses a table that could be meant as [batch, seq, pairs], or at decode as [batch, pairs], when every
   // sequence would read the same rows from `start` on.
   void require_no_batch_axis(const Tokens& tokens, int64_t start) const;
 

@@ -15,7 +15,7 @@ typedef struct ropekit_paged_cache {
   ropekit_tensor v_scale;
 } ropekit_paged_cache;
 
-/* Extends a ropekit_paged_cache. An i8 or e4m3 cache may have a scale for each token and head, in place of
+/* A cache's token scales. An i8 or e4m3 cache may have a scale for each token and head, in place of
  * `k_scale` and `v_scale`. The call writes max(largest |x| / limit, 1e-6), with a limit of 127 or 448, and
  * stores x / scale to nearest even. A head with a NaN or an infinity gets a scale of NaN, and is stored as
  * zeros. */

@@ -33,7 +33,7 @@ typedef struct ropekit_rms_norm {
   int32_t after_rotation;
 } ropekit_rms_norm;
 
-/* Extends a ropekit_rms_norm. With any of these, the norm must come before the rotation. */
+/* The norms that most language models lack. With any of these, the norm must come before the rotation. */
 typedef struct ropekit_norm_options {
   size_t struct_size;
   int32_t across_heads; /* one RMS for all of a token's heads; the weight is then [heads * head_dim] */

@@ -49,7 +49,7 @@ class _RotaryEmbedding(nn.Module):
 
 
 class _Forward:
-    """Stands where a layer's `forward` was replaced. The stock one now serves, on the exact tables."""
+    """Stands where a layer's `forward` was replaced. It calls the stock one, on the exact tables."""
 
     __module__ = "ropekit.transformers"  # Pickles hold this name.
 

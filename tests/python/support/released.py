@@ -84,7 +84,7 @@ def _commands(parser):
             for command in action.choices.values():
                 yield from _commands(command)
             continue
-        default = "" if action.required and action.nargs != "*" else "=default"
+        default = "" if action.required and action.nargs != "*" else f"={action.default!r}"
         for flag in action.option_strings:
             arguments.append(f"keyword {flag} [{action.nargs}]{default}")
             arguments += [f"keyword {flag} {choice}=allowed" for choice in action.choices or ()]

@@ -1,5 +1,8 @@
 """Wrote the Python fixtures in this folder. They record release 0.1.0, so they are never made again.
 
+The record of the interface is edited by hand where a release has changed it on purpose. It lacks the
+undocumented `transformers.FAMILIES`, and has 0.2.0's default for `--steps-per-decade`.
+
 To check them, install that release with transformers 5.17, and run this from the repository's root:
 
     PYTHONPATH=tests/python/support python tests/stored/format1/record.py
