@@ -12,9 +12,9 @@ ROTATION = re.compile(r"\b(token|\w+_(for|back)ward|add_rows|table|permute)_kern
 # These move 16 bytes at a time: 4 of f32, or 8 of a 16-bit type.
 WIDE = re.compile(r"\b(vector_backward_kernel<|token_kernel<\S*Compiled<(float, 4|__(half|nv_bfloat16), 8),)")
 
-# The most instructions and registers of a kernel, in sm_90 code from CUDA 13. The instructions are all of a kernel's,
-# in every branch. Each limit is about 5% above the largest, so raise one only for a feature that is worth its cost.
-# What a call of the token kernel executes is held by the meter's tests.
+# The most instructions and registers of a kernel, in sm_90 code from CUDA 13. The instructions are all of a
+# kernel's, in every branch. Each limit is a little above the largest, so raise one only for a feature that is
+# worth its cost. What a call of the token kernel executes is held by the meter's tests.
 SIZE_LIMITS = {
     r"token_kernel<\S*Compiled<[^,]+, \d+, true,": (3500, 128),
     r"token_kernel<\S*Compiled<[^,]+, \d+, false,": (5300, 128),
