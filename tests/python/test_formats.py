@@ -105,21 +105,23 @@ def test_a_shift_rounds_the_moved_keys_again(dtype, backend):
     before, keys = rows.copy(), rows[:3].astype(np.float32) * scales[:3, :, None]
     ROPE.shift_(cache, -5, np.arange(3), backend=backend)
     ROPE.shift_(keys, -5)
-    assert_nearest(rows[:3], scales[:3], keys)
+    assert_nearest(rows[:3], abs(keys).max(-1) / LIMITS[dtype], keys)
+    lengths = np.linalg.norm(rows[:3].astype(np.float64), axis=-1) * scales[:3]
+    np.testing.assert_allclose(lengths, np.linalg.norm(keys, axis=-1), rtol=1e-5)
     assert same_bytes(rows[3:], before[3:])
 
 
-@pytest.mark.parametrize("delta", [-1, -512])
+@pytest.mark.parametrize("deltas", [[-1], [-512], -np.random.default_rng(0).integers(1, 513, 4096)])
 @pytest.mark.parametrize("dtype", LIMITS)
-def test_thousands_of_shifts_keep_the_length_of_each_key(dtype, delta):
+def test_thousands_of_shifts_keep_the_length_of_each_key(dtype, deltas):
     rope = Rope(128, pairing="split_half", theta=5e5)
     rows, scales = np.zeros((1, 16, 4, 128), dtype), np.zeros((1, 16, 4), np.float32)
     cache = PagedCache(rows, None, k_token_scales=scales)
     rope.apply_and_cache_(None, normal(16, 4, 128), None, 10**7, cache=cache, slots=np.arange(16))
     before = np.linalg.norm(rows.astype(np.float64), axis=-1) * scales
-    for _ in range(4096):
+    for delta in np.resize(deltas, 4096):
         rope.shift_(cache, delta)
-    np.testing.assert_allclose(np.linalg.norm(rows.astype(np.float64), axis=-1) * scales, before, rtol=0.1)
+    np.testing.assert_allclose(np.linalg.norm(rows.astype(np.float64), axis=-1) * scales, before, rtol=0.01)
 
 
 @pytest.mark.parametrize(

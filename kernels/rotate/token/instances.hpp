@@ -105,8 +105,8 @@ ROPEKIT_HD constexpr bool is_general(Features features) {
   return (features & (kStridedTables | kActivationsByWords)) != 0;
 }
 
-// The most heads that a team takes at prefill. A thread holds their data in 32 registers, which the values and
-// angles of 16 pairs do not leave it.
+// The most heads that a team takes at prefill. A thread holds their data in 32 registers, which the values
+// and angles of 16 pairs do not leave it.
 ROPEKIT_HD constexpr int most_team_heads(int width, int element_size) {
   if (width == 16) return 1;
   return width * element_size > kVectorBytes ? kMaxTeamHeads / 2 : kMaxTeamHeads;
