@@ -9,7 +9,7 @@ namespace {
 ROPEKIT_ON_EVERY_DEVICE(EveryKernel);
 
 // One call for each set of features that the token kernel is compiled for.
-std::vector<Scenario> token_calls(Scenario plain) {
+std::vector<Scenario> token_calls(const Scenario& plain) {
   std::vector<Scenario> calls{plain};
   const auto add = [&calls](Scenario s, const auto& change) {
     change(s);

@@ -124,4 +124,5 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
 inline float __fdiv_rn(float a, float b) { return a / b; }
 inline float __frcp_rn(float a) { return 1 / a; }
 inline float __fdividef(float a, float b) { return a / b; }
+#define rsqrtf(x) (1 / std::sqrt(x))  // A macro, since newer C libraries declare the function.
 // NOLINTEND(bugprone-reserved-identifier)
