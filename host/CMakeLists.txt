@@ -1,24 +1,25 @@
 add_subdirectory(model)
 
 add_library(ropekit_api OBJECT
-  api/attention.cpp api/backward.cpp api/config.cpp api/decay.cpp api/library.cpp api/mrope.cpp api/permute.cpp
-  api/rope.cpp api/rotate.cpp api/table.cpp api/theta_search.cpp
+  api/attention.cpp api/backward.cpp api/config.cpp api/decay.cpp api/library.cpp api/mrope.cpp
+  api/page_formats.cpp api/permute.cpp api/rope.cpp api/rotate.cpp api/shift.cpp api/table.cpp api/theta_search.cpp
   api/check/activation.cpp api/check/backend.cpp api/check/cache.cpp api/check/index.cpp api/check/overlap.cpp
   api/check/norm.cpp api/check/output.cpp api/check/score.cpp api/check/slots.cpp api/check/table.cpp
-  api/check/tensor.cpp)
+  api/check/pages.cpp api/check/tensor.cpp)
 target_link_libraries(ropekit_api PRIVATE ropekit_internal_headers ropekit_json)
 ropekit_compile_by_folder(ropekit_api)
 
 add_library(ropekit_reference OBJECT
-  reference/backward.cpp reference/decay.cpp reference/number.cpp reference/rotation.cpp reference/steps.cpp)
+  reference/backward.cpp reference/codes.cpp reference/decay.cpp reference/number.cpp reference/rotation.cpp
+  reference/steps.cpp)
 target_link_libraries(ropekit_reference PRIVATE ropekit_internal_headers)
 
 add_library(ropekit_simd OBJECT
   simd/target.cpp simd/threads.cpp
   simd/decay/decay.cpp simd/decay/fixed_scores.cpp simd/decay/key_chunks.cpp simd/decay/moments.cpp
   simd/decay/attention.cpp simd/decay/attention_loops.cpp simd/decay/real_scores.cpp
-  simd/rotate/backward.cpp simd/rotate/element_loops.cpp simd/rotate/fused.cpp simd/rotate/gradient_loops.cpp
-  simd/rotate/norm_loops.cpp simd/rotate/permute.cpp simd/rotate/planar_loops.cpp simd/rotate/planar_norm.cpp
+  simd/rotate/backward.cpp simd/rotate/element_loops.cpp simd/rotate/encoder.cpp simd/rotate/fused.cpp
+  simd/rotate/gradient_loops.cpp simd/rotate/norm_loops.cpp simd/rotate/permute.cpp simd/rotate/planar_loops.cpp simd/rotate/planar_norm.cpp
   simd/rotate/rotation.cpp simd/rotate/rotation_loops.cpp simd/rotate/rotator.cpp)
 target_link_libraries(ropekit_simd PRIVATE ropekit_internal_headers)
 target_include_directories(ropekit_simd SYSTEM PRIVATE ${ROPEKIT_HIGHWAY_INCLUDE_DIR})

@@ -30,6 +30,9 @@ void set_element(const Tensor& tensor, int64_t index, double value) {
     case DType::i64: return put(static_cast<int64_t>(value));
     case DType::i32: return put(static_cast<int32_t>(value));
     case DType::i8:
+    case DType::u8:
+    case DType::f4_e2m1:
+    case DType::f8_e8m0:
     case DType::f8_e4m3:
     case DType::f8_e5m2: return put(static_cast<uint8_t>(value));  // The value is the code.
   }

@@ -3,7 +3,7 @@
 
 #include "bench/rotate/cpu_contest.hpp"
 #include "bench/support/passes.hpp"
-#include "host/simd/rotate/quantizer.hpp"
+#include "host/simd/rotate/encoder.hpp"
 #include "host/simd/target.hpp"
 
 namespace ropekit::bench {
@@ -75,7 +75,8 @@ void quantizing_pass(const Tensor& from, const Tensor& to, const Tensor& scale, 
                               0};
   const detail::Heads scales{static_cast<char*>(token_scales.data), 0, heads * int64_t{sizeof(float)},
                              sizeof(float)};
-  const detail::simd::Quantizer quantizer(detail::simd::best(), dtype, output, scales, dim);
+  const detail::Operand operand{{}, heads, dim, {}, output, {}, scales};
+  const detail::simd::Encoder encoder(detail::simd::best(), dtype, operand, operand.out);
   const auto row_of = [&](int64_t token) {
     return slots.data != nullptr ? static_cast<const int64_t*>(slots.data)[token] : token;
   };
@@ -85,7 +86,7 @@ void quantizing_pass(const Tensor& from, const Tensor& to, const Tensor& scale, 
       const char* values = byte_at(from, (token * heads + first) * step);
       detail::simd::prefetch(values, 4096, count * step);
       if (token + 1 < tokens) detail::simd::prefetch(output.at(0, row_of(token + 1), first), 0, count * dim);
-      quantizer.store(values, step, 0, row_of(token), first, count);
+      for (int i = 0; i < count; ++i) encoder.store(values + i * step, 0, row_of(token), first + i);
     }
   }
 }

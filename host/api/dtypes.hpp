@@ -21,6 +21,9 @@ constexpr std::optional<const char*> dtype_name(DType dtype) {
     case DType::i64: return "i64";
     case DType::f64: return "f64";
     case DType::i8: return "i8";
+    case DType::u8: return "u8";
+    case DType::f4_e2m1: return "f4_e2m1";
+    case DType::f8_e8m0: return "f8_e8m0";
   }
   return std::nullopt;
 }

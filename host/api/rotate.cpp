@@ -1,19 +1,12 @@
-// The entry points that rotate activations: rotate, rotate_and_cache and shift.
+// The entry points that rotate activations: rotate and rotate_and_cache.
 #include "host/api/check/cache.hpp"
 #include "host/api/check/inputs.hpp"
 #include "host/api/check/output.hpp"
-#include "host/api/check/slots.hpp"
 #include "host/api/dispatch.hpp"
 #include "host/refusal.hpp"
 
 namespace ropekit::detail {
 namespace {
-
-void run(const ropekit_rope& rope, const RotateProblem& problem, const Target& target) {
-  if (problem.tokens() == 0 || problem.q.heads + problem.k.heads + problem.v.heads == 0) return;
-  if (target.on_cpu()) check_index_values(problem);
-  dispatch(rope, problem, target);
-}
 
 void rotate(const ropekit_rope& rope, const ropekit_rotate_args& args, const Target& target) {
   CheckedInputs in(args, rope, target);
@@ -28,53 +21,66 @@ void rotate(const ropekit_rope& rope, const ropekit_rotate_args& args, const Tar
   in.problem.q.out = q.output;
   in.problem.k.out = k.output;
   in.set_inverse(args.inverse != 0);
-  run(rope, in.problem, target);
+  check_and_dispatch(rope, rope.spec, in.problem, target);
+}
+
+// Q's scales follow the rule of the cache's, so that one kernel can read both. Scales that are relative to a
+// given one have no such rule.
+void set_q_token_scales(const Argument& scales, const CheckedOutput& q, RotateProblem& problem) {
+  if (!q.tensor) refuse(scales.name(), " is given without q_out");
+  if (q.scale) refuse("give ", q.scale.name(), " or ", scales.name(), ", but not both");
+  if (q.tensor.dtype() != DType::f8_e4m3)
+    fail(Status::invalid_dtype, scales.name(), " is given, so q_out must be f8_e4m3, and not ",
+         name(q.tensor.dtype()));
+  problem.q.token_scales = checked_token_scales(scales, q.tensor, q.tensor.tokens, q.tensor.heads);
+  const Grouping& rule = problem.k.groups.size != 0 ? problem.k.groups : problem.v.groups;
+  if (rule.scale_dtype == DType::f8_e4m3) return;
+  problem.q.groups = {.smallest_scale = rule.smallest_scale, .power_of_two = rule.power_of_two};
 }
 
 void rotate_and_cache(const ropekit_rope& rope, const ropekit_rotate_and_cache_args& args,
                       const Target& target) {
-  CheckedInputs in(args, rope, target);
+  const CheckedCache cache(args, rope.spec, target);
+  CheckedInputs in(args, rope, target, cache.k_dim() != rope.spec.head_dim ? cache.k_dim() : 0);
+  in.k.require();
   const CheckedOutput q(args.q_out, "q_out", args.q_out_scale, "q_out_scale", in.q);
-  const CheckedCache cache(args, in.k, in.problem);
-  in.require_disjoint({q.written(), &in.k, &cache.k_rows, &cache.v_rows, &cache.k_token_scales,
-                       &cache.v_token_scales, &in.fault},
-                      q.only_read(), &cache.v, &cache.slots, &q.scale, &cache.k_scale, &cache.v_scale);
-  for (const Argument* scale : {&q.scale, &cache.k_scale, &cache.v_scale}) {
+  const Argument q_factor(args.q_factor, "q_factor", only(DType::f32));
+  const Argument q_token_scales(args.q_token_scales, "q_token_scales", only(DType::f32));
+  const int v_dim = cache.v_dim();
+  if (v_dim == 0 && args.v.dtype != 0)
+    refuse(cache.options.pages != nullptr ? "v is given, but this format holds none"
+                                          : "v is given without cache.v");
+  const Activation v(args.v, "v", kAnyDType, v_dim, "its cache holds heads of");
+  const CheckedNorm v_norm(args.v_norm, args.v_norm_options, kVNormNames, v);
+
+  RotateProblem& problem = in.problem;
+  problem.operation = Operation::rotate_and_cache;
+  problem.q.out = q.output;
+  const bool writes_k = args.k_to_cache_only == 0;
+  if (!writes_k) problem.k.out = {};
+  problem.v = {v.view, v.heads, v.dim, v_norm.norm, {}, {}};
+  if (v_norm.norm.order != NormOrder::none) {
+    if (v.dim < 2) refuse("v_norm is given, but a norm needs at least two channels");
+    problem.v.norm.order = NormOrder::before_rotation;  // V does not rotate, so the two orders are one.
+  }
+  cache.store(in.k, v, problem);
+  if (q_factor) problem.q_factor = checked_factors(q_factor, in.q);
+  if (q_token_scales) set_q_token_scales(q_token_scales, q, problem);
+  if (problem.k.cache.data == nullptr) {  // The cache is empty, so every token must be padding.
+    problem.k = {
+        problem.k.in, writes_k ? problem.k.heads : 0, problem.k.dim, problem.k.norm, problem.k.out, {}};
+    problem.k.first_channel = first_channel_of(in.k.dim, rope.spec);
+    problem.v = {};
+  }
+
+  in.require_disjoint({q.written(), writes_k ? &in.k : nullptr, &cache.k.rows, &cache.v.rows,
+                       &cache.k.token_scales, &cache.v.token_scales, &q_token_scales, &in.fault},
+                      q.only_read(), writes_k ? nullptr : &in.k, &v, &cache.slots, &q.scale, &cache.k.scale,
+                      &cache.v.scale, &q_factor, &v_norm.weight, &v_norm.bias);
+  for (const Argument* scale : {&q.scale, &cache.k.scale, &cache.v.scale}) {
     if (target.on_cpu()) check_scale_values(*scale);
   }
-  in.problem.operation = Operation::rotate_and_cache;
-  in.problem.q.out = q.output;
-  run(rope, in.problem, target);
-}
-
-void shift(const ropekit_rope& rope, const ropekit_shift_args& args, const Target& target) {
-  const Activation k(args.k, "k", target.with_f64(kFloats | kFp8 | only(DType::i8)), rope.spec.head_dim);
-  const Argument token_scales(args.token_scales, "token_scales", only(DType::f32));
-  const Argument deltas(args.deltas, "deltas", kIntegers);
-  const Argument slots(args.slots, "slots", kIntegers);
-  const Argument fault(target.fault, "fault", kIntegers);
-  k.require();
-
-  RotateProblem problem{};
-  if (slots) problem.paging = checked_paging(slots, k);
-  if (problem.paging.count > kMaxTokens) refuse(slots, ", but the limit is 2^31 tokens");
-  const Tokens tokens = !slots              ? k.tokens
-                        : slots.rank() == 1 ? Tokens{1, slots.shape(0), true}
-                                            : Tokens{slots.shape(0), slots.shape(1), false};
-  problem.operation = slots ? Operation::shift_slots : Operation::shift;
-  problem.dtype = k.dtype();
-  problem.batch = tokens.batch;
-  problem.seq = tokens.seq;
-  problem.k = k.in_place();
-  problem.positions = checked_ids(deltas, args.delta, tokens, slots ? -1 : k.heads, rope.spec);
-  if (token_scales) {
-    problem.k.token_scales = checked_token_scales(token_scales, k, k.tokens, k.heads);
-  } else if (k.dtype() == DType::i8) {
-    refuse("token_scales is required, since k is i8");
-  }
-  check_disjoint({&k, &token_scales, &fault}, {&deltas, &slots});
-  limit_deltas(problem, last_position(rope), target.on_cpu());
-  run(rope, problem, target);
+  check_and_dispatch(rope, rope.spec, problem, target);
 }
 
 }  // namespace
@@ -88,9 +94,4 @@ ropekit_status ropekit_rotate(const ropekit_rope* rope, const ropekit_rotate_arg
 ropekit_status ropekit_rotate_and_cache(const ropekit_rope* rope, const ropekit_rotate_and_cache_args* args,
                                         const ropekit_backend* backend, ropekit_error* error) {
   return ropekit::detail::enter(ropekit::detail::rotate_and_cache, rope, args, backend, error);
-}
-
-ropekit_status ropekit_shift(const ropekit_rope* rope, const ropekit_shift_args* args,
-                             const ropekit_backend* backend, ropekit_error* error) {
-  return ropekit::detail::enter(ropekit::detail::shift, rope, args, backend, error);
 }

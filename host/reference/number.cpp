@@ -24,6 +24,9 @@ Format format_of(DType dtype) {
     case DType::bf16: return {7, -126, 0x8000, 0x7F7F, 0x7F80};
     case DType::f8_e4m3: return {3, -6, 0x80, 0x7E, 0x7E};
     case DType::f8_e5m2: return {2, -14, 0x80, 0x7B, 0x7B};
+    case DType::f4_e2m1: return {1, 0, 0x8, 0x7, 0x7};
+    case DType::f8_e8m0:
+    case DType::u8:
     case DType::f32:
     case DType::f64:
     case DType::i8:
@@ -35,7 +38,8 @@ Format format_of(DType dtype) {
 
 Real decode(const Format& format, int code) {
   const int magnitude = code & (format.sign - 1);
-  if (magnitude == format.sign - 1 || magnitude > format.largest_finite + 1) {
+  if (magnitude > format.largest_finite &&
+      (magnitude == format.sign - 1 || magnitude > format.largest_finite + 1)) {
     return std::numeric_limits<Real>::quiet_NaN();
   }
   const int binades = std::max((magnitude >> format.mantissa_bits) - 1, 0);
@@ -82,6 +86,13 @@ Real load(const void* data, DType dtype, int64_t index) {
     case DType::f32: return static_cast<const float*>(data)[index];
     case DType::f64: return static_cast<const double*>(data)[index];
     case DType::i8: return static_cast<const int8_t*>(data)[index];
+    case DType::u8: return static_cast<const uint8_t*>(data)[index];
+    case DType::f4_e2m1:
+      return decode(format_of(dtype), static_cast<const uint8_t*>(data)[index / 2] >> index % 2 * 4 & 15);
+    case DType::f8_e8m0: {
+      const int byte = static_cast<const uint8_t*>(data)[index];
+      return byte == 255 ? NAN : std::ldexp(Real{1}, byte - 127);
+    }
     case DType::i32:
     case DType::i64: break;
   }
@@ -98,6 +109,14 @@ void store(void* data, DType dtype, int64_t index, Real value) {
     case DType::f32: return put(static_cast<float>(value));
     case DType::f64: return put(static_cast<double>(value));
     case DType::i8: return put(static_cast<int8_t>(std::lrint(value)));
+    case DType::u8: return put(static_cast<uint8_t>(value));
+    case DType::f8_e8m0: return put(static_cast<uint8_t>(std::isnan(value) ? 255 : std::ilogb(value) + 127));
+    case DType::f4_e2m1: {
+      uint8_t& both = static_cast<uint8_t*>(data)[index / 2];
+      const int code = encode(format_of(dtype), value);
+      both = static_cast<uint8_t>(index % 2 == 0 ? (both & 0xF0) | code : (both & 0x0F) | code << 4);
+      return;
+    }
     case DType::i32:
     case DType::i64: break;
   }

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <vector>
 
-#include "host/reference/number.hpp"
+#include "host/reference/codes.hpp"
 
 namespace ropekit::detail::reference {
 namespace {
@@ -24,77 +24,46 @@ void normalize(std::vector<Head>& heads, const Operand& operand, DType dtype) {
   }
 }
 
-// Stores a head as `x / scale`. If `token_scale` is not null, the scale is worked out and stored there.
-void store_head(const Head& head, const Output& to, char* data, int index, char* token_scale) {
-  Real scale = to.scale_of(index);
-  if (token_scale != nullptr) {
-    Real largest = 0;
-    for (const Real x : head) largest = std::max(largest, std::abs(x));
-    const bool finite =
-        std::ranges::all_of(head, [](Real x) { return std::isfinite(static_cast<float>(x)); });
-    const Real limit = to.dtype == DType::i8 ? 127 : 448;
-    store(token_scale, DType::f32, 0, finite ? std::max(largest / limit, Real{1e-6F}) : NAN);
-    scale = load(token_scale, DType::f32);
-    if (!finite) return static_cast<void>(std::memset(data, 0, head.size()));
-  }
-  for (int i = 0; i < std::ssize(head); ++i) store(data, to.dtype, i, head[i] / scale);
-}
-
-// Stores the codes that a shift has rotated so that they fill their range, with a scale that keeps their
-// length.
-void store_shifted_codes(const Head& codes, DType dtype, char* data, char* token_scale) {
-  if (!std::ranges::all_of(codes, [](Real x) { return std::isfinite(x); })) {
-    store(token_scale, DType::f32, 0, NAN);
-    return static_cast<void>(std::memset(data, 0, codes.size()));
-  }
-  Real largest = 0;
-  for (const Real x : codes) largest = std::max(largest, std::abs(x));
-  if (largest == 0) return;
-  Real old_squares = 0, new_squares = 0;
-  for (int i = 0; i < std::ssize(codes); ++i) {
-    store(data, dtype, i, codes[i] / largest * (dtype == DType::i8 ? 127 : 448));
-    old_squares += codes[i] * codes[i];
-    new_squares += load(data, dtype, i) * load(data, dtype, i);
-  }
-  store(token_scale, DType::f32, 0, load(token_scale, DType::f32) * std::sqrt(old_squares / new_squares));
-}
-
-char* token_scale_at(const Operand& operand, int64_t block, int64_t row, int head) {
-  return operand.token_scales.data != nullptr ? operand.token_scales.at(block, row, head) : nullptr;
-}
-
-// Writes the operand's output, and returns its heads unrounded.
+// An operand's results for one token, unrounded.
 std::vector<Head> transform(const Spec& spec, const RotateProblem& problem, const Operand& operand,
                             const Factors& factors, int64_t batch, int64_t seq) {
-  const NormOrder order = operand.norm.order;
-  std::vector<Head> heads = load_heads(operand.in, problem.dtype, operand, batch, seq);
-  if (order == NormOrder::before_rotation) normalize(heads, operand, problem.dtype);
-  for (int h = 0; h < operand.heads; ++h) rotate(heads[h], spec, factors[h]);
-  if (order == NormOrder::after_rotation) normalize(heads, operand, problem.dtype);
-
+  std::vector<Head> heads;
   for (int h = 0; h < operand.heads; ++h) {
-    char* out = operand.out.at(batch, seq, h);
-    if (problem.shifts() && operand.token_scales.data != nullptr) {
-      store_shifted_codes(heads[h], problem.dtype, out, operand.token_scales.at(batch, seq, h));
-      continue;
-    }
-    if (order != NormOrder::none || operand.out.dtype != problem.dtype) {
-      store_head(heads[h], operand.out, out, h, nullptr);
-      continue;
-    }
-    std::memmove(out, operand.in.at(batch, seq, h),
-                 heads[h].size() * size_of(problem.dtype));  // Plain channels keep their bits.
-    for (int i = spec.rotary_offset; i < spec.rotary_offset + 2 * spec.pairs; ++i)
-      store(out, problem.dtype, i, heads[h][i]);
+    heads.push_back(problem.shifts() ? load_keys(operand, {batch, seq, h})
+                                     : load_head(operand.in.at(batch, seq, h), problem.dtype, operand.dim));
+  }
+  if (operand.norm.order == NormOrder::before_rotation) normalize(heads, operand, problem.dtype);
+  for (int h = 0; &operand != &problem.v && h < operand.heads; ++h)
+    rotate(heads[h], spec, factors[h], operand.first_channel);
+  if (operand.norm.order == NormOrder::after_rotation) normalize(heads, operand, problem.dtype);
+  for (int h = 0; &operand == &problem.q && problem.q_factor.data != nullptr && h < operand.heads; ++h) {
+    for (Real& x : heads[h]) x *= load(problem.q_factor.at(batch, seq, h), DType::f32);
   }
   return heads;
+}
+
+void store_output(const Head& head, const Spec& spec, const RotateProblem& problem, const Operand& operand,
+                  const HeadPlace& at) {
+  const bool has_scales = operand.cache.data == nullptr && operand.token_scales.data != nullptr;
+  if (has_scales && problem.shifts() && operand.groups.size == 0)
+    return store_shifted_codes(head, operand, at);
+  const bool has_factor = &operand == &problem.q && problem.q_factor.data != nullptr;
+  if (has_scales || has_factor || operand.norm.order != NormOrder::none || operand.out.dtype != problem.dtype)
+    return store_head(head, operand, operand.out, at);
+  // Only the rotary channels have changed, and the others keep their bits.
+  if (!operand.in_place()) {
+    std::memcpy(operand.out.at(at.batch, at.seq, at.head), operand.in.at(at.batch, at.seq, at.head),
+                head.size() * size_of(problem.dtype));
+  }
+  const int first = spec.rotary_offset - operand.first_channel;
+  for (int i = first; i < first + 2 * spec.pairs; ++i) store_channel(head[i], operand, operand.out, at, i);
 }
 
 void run_token(const ropekit_rope& rope, const RotateProblem& problem, int64_t token) {
   int64_t batch = token / problem.seq;
   int64_t seq = token % problem.seq;
   const std::vector<Position> positions = positions_of(rope, problem, batch, seq);
-  if (problem.shifts() && std::ranges::count(positions, Position{}) == rope.spec.pairs) return;
+  if (problem.takes_deltas() && std::ranges::count(positions, Position{}) == rope.spec.pairs) return;
   const int64_t slot = token < problem.paging.count ? problem.paging.slots[token] : -1;
   const int64_t block = slot < 0 ? 0 : slot / problem.paging.block_size;
   const int64_t row = slot < 0 ? 0 : slot % problem.paging.block_size;
@@ -106,13 +75,11 @@ void run_token(const ropekit_rope& rope, const RotateProblem& problem, int64_t t
 
   const Factors factors(rope, problem, positions);
   for (const Operand* operand : {&problem.q, &problem.k, &problem.v}) {
-    const std::vector<Head> heads = operand == &problem.v
-                                        ? load_heads(operand->in, problem.dtype, *operand, batch, seq)
-                                        : transform(rope.spec, problem, *operand, factors, batch, seq);
-    if (slot < 0 || operand->cache.data == nullptr) continue;
+    const std::vector<Head> heads = transform(rope.spec, problem, *operand, factors, batch, seq);
     for (int h = 0; h < operand->heads; ++h) {
-      store_head(heads[h], operand->cache, operand->cache.at(block, row, h), h,
-                 token_scale_at(*operand, block, row, h));
+      if (operand->out.data != nullptr) store_output(heads[h], rope.spec, problem, *operand, {batch, seq, h});
+      if (slot >= 0 && operand->cache.data != nullptr)
+        store_head(heads[h], *operand, operand->cache, {block, row, h});
     }
   }
 }

@@ -27,7 +27,7 @@ std::vector<Position> positions_of(const ropekit_rope& rope, const RotateProblem
                                    int64_t seq) {
   const PositionSource& source = problem.positions;
   int64_t sequence = batch;
-  int64_t index = problem.shifts() ? 0 : seq;
+  int64_t index = problem.takes_deltas() ? 0 : seq;
   if (source.cu_seqlens.given()) {
     while (source.cu_seqlens[sequence + 1] <= seq) ++sequence;
     index = seq - source.cu_seqlens[sequence];
@@ -60,7 +60,9 @@ Factors::Factors(const ropekit_rope& rope, const RotateProblem& problem,
         factor = {load(table.cos.at(whole, head, i), table.dtype),
                   load(table.sin.at(whole, head, i), table.dtype)};
       } else {
-        factor = turn(whole, rope.inv_freq[i]) * Real{problem.shifts() ? 1 : rope.attention_factor};
+        factor = turn(whole, rope.inv_freq[i]) * Real{problem.takes_deltas() ? 1 : rope.attention_factor};
+        if (const ropekit_rope* to = problem.converts_to)
+          factor = turn(whole, to->inv_freq[i]) * Real{to->attention_factor} / factor;
         if (fraction != 0) factor *= std::polar(Real{1}, fraction * rope.inv_freq[i]);
       }
       of_head_[head].push_back(problem.inverse ? std::conj(factor) : factor);
@@ -68,10 +70,11 @@ Factors::Factors(const ropekit_rope& rope, const RotateProblem& problem,
   }
 }
 
-void rotate(Head& head, const Spec& spec, const std::vector<Complex>& factors) {
+void rotate(Head& head, const Spec& spec, const std::vector<Complex>& factors, int first_channel) {
+  const int offset = spec.rotary_offset - first_channel;
   for (int i = 0; i < spec.pairs; ++i) {
-    Real& first = head[spec.rotary_offset + (spec.interleaved ? 2 * i : i)];
-    Real& second = head[spec.rotary_offset + (spec.interleaved ? 2 * i + 1 : i + spec.pairs)];
+    Real& first = head[offset + (spec.interleaved ? 2 * i : i)];
+    Real& second = head[offset + (spec.interleaved ? 2 * i + 1 : i + spec.pairs)];
     const Real x = first, y = second, c = factors[i].real(), s = factors[i].imag();
     first = x * c - y * s;
     second = x * s + y * c;

@@ -42,8 +42,8 @@ class Factors {
   std::vector<std::vector<Complex>> of_head_;
 };
 
-// Multiplies each pair by its factor.
-void rotate(Head& head, const Spec& spec, const std::vector<Complex>& factors);
+// Multiplies each pair by its factor. `head` holds the Rope's channels from `first_channel` on.
+void rotate(Head& head, const Spec& spec, const std::vector<Complex>& factors, int first_channel = 0);
 
 // A norm makes each value `(x - mean) / rms`, and then applies the gain and the bias.
 struct Statistics {

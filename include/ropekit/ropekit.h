@@ -8,6 +8,7 @@
 #include "ropekit/c/config.h"
 #include "ropekit/c/decay.h"
 #include "ropekit/c/mrope.h"
+#include "ropekit/c/pages.h"
 #include "ropekit/c/rope.h"
 #include "ropekit/c/rotate.h"
 #include "ropekit/c/scaling.h"

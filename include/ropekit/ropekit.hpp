@@ -8,6 +8,7 @@
 #include "ropekit/cpp/decay.hpp"
 #include "ropekit/cpp/error.hpp"
 #include "ropekit/cpp/mrope.hpp"
+#include "ropekit/cpp/pages.hpp"
 #include "ropekit/cpp/rope.hpp"
 #include "ropekit/cpp/rotate.hpp"
 #include "ropekit/cpp/scaling.hpp"

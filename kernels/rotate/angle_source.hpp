@@ -26,15 +26,15 @@ struct AngleSource {
 // The same with the positions, for the kernels that look each one up as it is needed.
 struct PositionsAndAngles : AngleSource {
   static PositionsAndAngles of(const Spec& spec, const RotateProblem& problem) {
-    return {AngleSource::of(spec, problem), problem.positions, problem.seq, problem.shifts(),
+    return {AngleSource::of(spec, problem), problem.positions, problem.seq, problem.takes_deltas(),
             problem.table.per_head()};
   }
 
-  [[nodiscard]] ROPEKIT_HD bool shifts() const { return is_shift; }
+  [[nodiscard]] ROPEKIT_HD bool takes_deltas() const { return has_deltas; }
 
   PositionSource positions;
   int64_t seq;
-  bool is_shift;
+  bool has_deltas;
   bool per_head;
 };
 

@@ -10,7 +10,7 @@ namespace ropekit::detail::gpu {
 __device__ __forceinline__ bool is_usable(const PositionsAndAngles& source, int64_t batch, int64_t seq,
                                           uint32_t* fault_word) {
   uint32_t fault = 0;
-  bool moves = !source.shifts();
+  bool moves = !source.takes_deltas();
   FixedPosition position;
   ROPEKIT_NO_UNROLL
   for (int axis = 0; axis < source.positions.axes; ++axis) {

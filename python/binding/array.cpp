@@ -34,7 +34,7 @@ constexpr std::array<KnownDType, 10> kDTypes = {{
     {kDLFloat8_e5m2, 8, DType::f8_e5m2, "float8_e5m2"},
     {kDLFloat, 64, DType::f64, ""},
     {kDLInt, 8, DType::i8, ""},
-    {kDLUInt, 8, DType{kBytes}, ""},
+    {kDLUInt, 8, DType::u8, ""},
 }};
 
 // The result is zero if ropekit has no dtype of that size.
@@ -145,15 +145,15 @@ Device device_of(DLDevice device, const char* name) {
   }
 }
 
+[[noreturn]] void refuse_dtype(nb::handle object, const char* name) {
+  fail(Status::invalid_dtype, name, " has dtype ", dtype_of(object),
+       ", but ropekit reads only float32, float16, bfloat16, float8_e4m3fn, float8_e5m2, int8, int32, int64, "
+       "and pages of uint8");
+}
+
 }  // namespace
 
 std::string describe(Device device) { return device ? "cuda:" + std::to_string(*device) : "the CPU"; }
-
-void refuse_dtype(nb::handle object, const char* name) {
-  fail(Status::invalid_dtype, name, " has dtype ", dtype_of(object),
-       ", but ropekit reads only float32, float16, bfloat16, float8_e4m3fn, float8_e5m2, int8, int32 and "
-       "int64");
-}
 
 Array::Array(nb::handle object, const char* name, Access access, std::optional<Stream> stream,
              Elements elements)

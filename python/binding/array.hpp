@@ -29,11 +29,6 @@ enum class Access { read, write };
 // the same size.
 enum class Elements { numbers, opaque };
 
-// The dtype of a uint8 array, which only a serialized Rope may have. The C API has no such dtype.
-constexpr ropekit_dtype kBytes = -1;
-
-[[noreturn]] void refuse_dtype(nb::handle object, const char* name);
-
 // An Array keeps its memory alive and never copies it. It must be made and destroyed under the GIL.
 // nanobind's own ndarray is slower, cannot name a stream, and does not say why it refuses an array.
 class Array {

@@ -32,7 +32,7 @@ Rope rope_of(nb::handle object) {
   if (const Rope* rope = nullptr; nb::try_cast(object, rope, false) && rope != nullptr) return *rope;
   const Array array(object, "rope", Access::read, std::nullopt);
   const Tensor& bytes = array.tensor();
-  if (array.device() || bytes.dtype != kBytes || bytes.rank != 1 || bytes.strides[0] != 1) {
+  if (array.device() || bytes.dtype != ROPEKIT_U8 || bytes.rank != 1 || bytes.strides[0] != 1) {
     refuse("rope must be the CPU tensor that ropekit.torch.as_tensor gives");
   }
   return cached_rope({static_cast<const char*>(bytes.data), static_cast<size_t>(bytes.shape[0])});
@@ -61,12 +61,18 @@ void Call::record(Name name, Row row, const char* type, Role role) {
   recorded.elements = row.elements;
 }
 
+std::optional<Rope> Call::other_rope(const Name& name) {
+  const auto text = scalar<std::string>(name);
+  if (record_ != nullptr) return std::nullopt;
+  const auto bytes = nb::cast<nb::bytes>(nb::handle(&PyBytes_Type).attr("fromhex")(text));
+  return cached_rope({bytes.c_str(), bytes.size()});
+}
+
 Tensor Call::import_array(nb::handle object) {
   const Parameter& row = parameters_[taken_ - 1];
   const char* label = row.label.c_str();
   const Access access = row.role == Role::read ? Access::read : Access::write;
   const Array& array = arrays_.emplace_back(object, label, access, stream_, row.elements);
-  if (array.tensor().dtype == kBytes) refuse_dtype(object, label);
   if (first_label_ == nullptr) {
     first_label_ = label;
     if (array.device()) stream_ = array.stream();

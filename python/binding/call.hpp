@@ -104,6 +104,9 @@ class Call {
     return value.is_none() ? T{} : nb::cast<T>(value);
   }
 
+  // A second Rope, which travels as its serialized bytes in hexadecimal. There is none while recording.
+  std::optional<Rope> other_rope(const Name& name);
+
   // The rows that every operation has: threads, backend, dependent_launch and fault.
   void run_options(FaultWord fault_word);
 

@@ -16,7 +16,7 @@ void position_rows(Call& call, ropekit_positions& positions) {
   positions.offsets = call.read("offsets");
 }
 
-// `operand` is "q" or "k". It has no norm if its eps is absent.
+// `operand` is "q", "k" or "v". It has no norm if its eps is absent.
 void norm_rows(Call& call, const char* operand, ropekit_rms_norm& norm) {
   const Tensor weight = call.read({operand, "_weight"}, {.from = {operand, "_norm.weight"}});
   const auto eps = call.scalar<std::optional<double>>({operand, "_eps"}, {.from = {operand, "_norm.eps"}});
@@ -56,6 +56,29 @@ class ModelRows {
  private:
   ropekit_norm_options q_;
   ropekit_norm_options k_;
+};
+
+// The rows that say how to read a cache that is raw pages, which are fields of the argument `cache`. A call's
+// struct points into this object, which must outlive the call.
+class PageRows {
+ public:
+  PageRows(Call& call, const char* cache) {
+    const auto format =
+        call.scalar<std::string>("page_format", {.from = {cache, ".format"}, .label = "format"});
+    pages_.block_size =
+        call.scalar<int>("block_size", {.from = {cache, ".block_size"}, .label = "block_size"});
+    pages_.heads =
+        call.scalar<int>("page_heads", {.from = {cache, ".heads"}, .label = "heads", .takes_none = true});
+    pages_.head_dim = call.scalar<int>(
+        "page_head_dim", {.from = {cache, ".head_dim"}, .label = "head_dim", .takes_none = true});
+    pages_.dtype = call.scalar<int>("page_dtype", {.from = {cache, ".dtype_code"}});
+    if (!format.empty()) pages_.format = &page_format(format.c_str());
+  }
+
+  [[nodiscard]] const ropekit_pages* get() const { return pages_.format != nullptr ? &pages_ : nullptr; }
+
+ private:
+  ropekit_pages pages_ = detail::sized<ropekit_pages>();
 };
 
 // The rows that say how Q and K are rotated.
@@ -178,6 +201,19 @@ nb::object rotate_and_cache_in_place(Call& call) {
   cache_options.k_token_scales = call.written("k_token_scales", {.from = "cache.k_token_scales"});
   cache_options.v_token_scales = call.written("v_token_scales", {.from = "cache.v_token_scales"});
   args.cache_options = &cache_options;
+  // The same holds for a K that goes only to the cache.
+  if (const Tensor k_in = call.read("k_in", {.label = "k"}); k_in.dtype != 0) {
+    if (args.k.dtype != 0) detail::refuse("k_in takes the place of k");
+    args.k = k_in;
+    args.k_to_cache_only = 1;
+  }
+  norm_rows(call, "v", args.v_norm);
+  const ropekit_norm_options v_norm_options = norm_option_rows(call, "v");
+  args.v_norm_options = &v_norm_options;
+  args.q_factor = call.read("q_factor");
+  args.q_token_scales = call.written("q_token_scales");
+  const PageRows pages(call, "cache");
+  cache_options.pages = pages.get();
   return call.run(ropekit_rotate_and_cache, args);
 }
 
@@ -190,7 +226,25 @@ nb::object shift_in_place(Call& call) {
   args.slots = call.read("slots");
   call.run_options(FaultWord::in_schema);
   args.token_scales = call.written("token_scales", {.label = "cache.k_token_scales"});
+  const PageRows pages(call, "pages");
+  args.pages = pages.get();
   return call.run(ropekit_shift, args);
+}
+
+nb::object convert_in_place(Call& call) {
+  auto args = detail::sized<ropekit_convert_args>();
+  args.k = call.written("k", {.optional_in_op = false});
+  const std::optional<Rope> to = call.other_rope("new");
+  args.to = to ? to->get() : nullptr;
+  call.defaults_begin();
+  args.positions = call.read("positions", {.takes_none = false});
+  args.start = call.scalar<int64_t>("start", {.from = "positions"});
+  args.slots = call.read("slots");
+  call.run_options(FaultWord::in_schema);
+  args.token_scales = call.written("token_scales", {.label = "cache.k_token_scales"});
+  const PageRows pages(call, "pages");
+  args.pages = pages.get();
+  return call.run(ropekit_convert, args);
 }
 
 nb::object write_table_in_place(Call& call) {
@@ -222,6 +276,10 @@ void bind_rotate(nb::module_& module) {
   add_operation(module, "rotate_backward_size", measure_backward);
   add_operation(module, "rotate_and_cache_", rotate_and_cache_in_place);
   add_operation(module, "shift_", shift_in_place);
+  add_operation(module, "convert_", convert_in_place);
+  module.def("page_bytes", [](const std::string& format, int block_size, int heads, int head_dim) {
+    return page_bytes({&page_format(format.c_str()), block_size, heads, head_dim});
+  });
   add_operation(module, "write_table_", write_table_in_place);
   add_operation(module, "permute", permute_copy);
 }

@@ -3,11 +3,11 @@
 Pickles name this module as the home of these, so they stay here.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, TypedDict
 
 from ropekit import _core
-from ropekit._scalars import int32
+from ropekit._scalars import choice, int32, optional, text
 
 
 class Array(Protocol):
@@ -62,9 +62,9 @@ class PagedCache:
     """Views of the caller's KV cache. Slot `s` is row `s % block_size` of block `s // block_size`.
 
     Attributes:
-        k_cache: `[blocks, block_size, heads, head_dim]`, in the input's dtype, FP8 or int8. For an HND cache,
-            pass a transposed view.
-        v_cache: The same for V, with any last size, or None to store only K.
+        k_cache: `[blocks, block_size, heads, head_dim]` with any strides, in any float, FP8 or int8. For an
+            HND cache, pass a transposed view. For MLA, its heads may be just the rotary slice.
+        v_cache: The same for V, with its own dtype and any last size, or None to store only K.
         k_scale: A float32 array of one value, or one for each head. An FP8 cache stores `x / scale`.
         v_scale: The same for V.
         k_token_scales: float32 `[blocks, block_size, heads]`, in place of `k_scale`, for an int8 or e4m3
@@ -79,6 +79,81 @@ class PagedCache:
     v_scale: Array | None = None
     k_token_scales: Array | None = None
     v_token_scales: Array | None = None
+
+    @staticmethod
+    def from_pages(
+        pages: Array,
+        format: str,
+        block_size: int = 16,
+        heads: int = 1,
+        head_dim: int | None = None,
+        k_scale: Array | None = None,
+        v_scale: Array | None = None,
+        *,
+        dtype: object = None,
+    ) -> "PagedCache":
+        """A cache in an engine's raw memory, with a scale for each group of channels.
+
+        Args:
+            pages: uint8 `[blocks, bytes]`, with any stride between blocks. A page may end in padding.
+            format: "ds_mla", "ds_v4", "ds_v41", "indexer_fp8", "nvfp4", "nvfp4_linear" or "nvfp4_linear_nhd".
+            block_size: The tokens in a page.
+            heads: Those of K, and of V.
+            head_dim: The width of a quantised head. By default it is the format's own, or else the Rope's.
+            k_scale: For NVFP4 alone, which needs it: a float32 array of one value, or one for each head.
+            v_scale: The same for V.
+            dtype: That of the keys in "ds_mla": bfloat16 or float16, and by default the input's. A shift has
+                no input, so it needs this unless keys were written through this object.
+        """
+        if text("format", format) == "":
+            raise ValueError("format is empty, but must name a format")
+        code = 0 if dtype is None else _HALF_CODES[choice("dtype", _dtype_name(dtype), tuple(_HALF_CODES))]
+        return Pages(pages, None, k_scale, v_scale, None, None, format, block_size, heads, head_dim, code)
+
+    @staticmethod
+    def page_bytes(format: str, block_size: int = 16, heads: int = 1, head_dim: int | None = None) -> int:
+        """The bytes that a page needs, with the arguments of `from_pages`. NVFP4 needs a `head_dim`."""
+        sizes = int32("block_size", block_size), optional("heads", heads, int32, 0)
+        return _core.page_bytes(text("format", format), *sizes, optional("head_dim", head_dim, int32, 0))
+
+
+_HALF_CODES = {"float16": 2, "bfloat16": 3}  # These are the C API's.
+
+
+def _dtype_name(dtype: object) -> str:
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+
+
+@dataclass(frozen=True, eq=False)
+class Pages(PagedCache):
+    """What `PagedCache.from_pages` gives. A call reads the fields that are named here."""
+
+    k_cache: Array
+    k_scale: Array | None = None
+    v_scale: Array | None = None
+    format: str = ""
+    block_size: int = 16
+    heads: int = 1
+    head_dim: int | None = None
+    dtype_code: int = 0
+    input_dtype: list[object] = field(default_factory=lambda: [None], repr=False)  # That of the last write.
+
+    def with_known_dtype(self) -> "Pages":
+        """The same pages, for a call that has no input to take their dtype from."""
+        code = self.dtype_code or _HALF_CODES.get(_dtype_name(self.input_dtype[0]), 0)
+        return Pages(
+            self.k_cache,
+            None,
+            None,
+            None,
+            None,
+            None,
+            self.format,
+            self.block_size,
+            self.heads,
+            self.head_dim,
+            code,
+        )
 
 
 class RunOptions(TypedDict, total=False):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from ropekit import _core
-from ropekit._arguments import LayerNorm, PagedCache, RmsNorm, RunOptions
+from ropekit._arguments import LayerNorm, PagedCache, Pages, RmsNorm, RunOptions
 
 # A call's checked values, by the names of their rows. One that is absent is left out. It may hold "stream".
 Arguments = dict[str, Any]
@@ -15,7 +15,8 @@ ZEROS = {"bool": False, "int": 0, "SymInt": 0, "float": 0.0, "str": ""}
 # The classes that an argument with fields may have, by the last word of its name, and how errors list them.
 RECORDS: dict[str, tuple[tuple[type, ...], str]] = {
     "norm": ((RmsNorm, LayerNorm), "an RmsNorm or a LayerNorm"),
-    "cache": ((PagedCache,), "a PagedCache"),
+    "cache": ((Pages, PagedCache), "a PagedCache"),
+    "pages": ((Pages,), "a PagedCache from from_pages"),
 }
 _REQUIRED_RECORDS = ("cache",)
 

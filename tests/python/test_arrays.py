@@ -44,7 +44,7 @@ def read_only(array):
         (TypeError, r"^k\b.*f64", {"k": normal(2, 1, 16, dtype="f8")}),
         (TypeError, r"^k\b.*f16", {"k": normal(2, 1, 16, dtype="f2")}),
         (TypeError, "k has dtype complex64", {"k": normal(2, 1, 16, dtype="c8")}),
-        (TypeError, "k has dtype uint8", {"k": np.zeros((2, 1, 16), "u1")}),
+        (TypeError, "k has dtype u8", {"k": np.zeros((2, 1, 16), "u1")}),
         (TypeError, "k cannot be shared.*byte order", {"k": normal(2, 1, 16, dtype=">f4")}),
         (TypeError, "k is of type list", {"k": [[0.0] * 16] * 2}),
         (TypeError, "positions", {"positions": np.zeros(2, "f2")}),

@@ -5,12 +5,12 @@
 namespace ropekit::detail {
 
 Activation::Activation(const ropekit_tensor& tensor, const char* name, DTypes dtypes, int64_t head_dim,
-                       const char* head_dim_source)
+                       const char* head_dim_source, bool any_last_stride)
     : Argument(tensor, name, dtypes), dim(static_cast<int32_t>(head_dim)) {
   if (!*this) return;
   require_rank(2, 4,
                "[tokens, heads * head_dim], [tokens, heads, head_dim] or [batch, seq, heads, head_dim]");
-  require_contiguous_last_axis();
+  if (!any_last_stride) require_contiguous_last_axis();
   const bool has_head_axis = rank() > 2;
   if (!has_head_axis && shape(-1) % head_dim != 0) {
     refuse(name, " has ", shape(-1), " channels, which is not whole heads: ", head_dim_source, " ", head_dim);

@@ -24,10 +24,22 @@ inline const char* advice_if_heads_first(bool would_fit) {
                    : "";
 }
 
+inline constexpr const char* kRopeHeads = "this Rope was built for";
+
+// The place in the Rope's head of keys that are `dim` wide: a whole head, or its rotary slice.
+inline int first_channel_of(int dim, const Spec& spec) {
+  return dim == spec.head_dim ? 0 : spec.rotary_offset;
+}
+
+// It is zero if a head's channels are neighbours.
+inline int64_t channel_stride_of(const Argument& heads) {
+  return heads.stride(-1) == size_of(heads.dtype()) ? 0 : heads.stride(-1);
+}
+
 // An argument seen as [batch, seq, heads, head_dim]. An absent one has no heads.
 struct Activation : Argument {
   Activation(const ropekit_tensor& tensor, const char* name, DTypes dtypes, int64_t head_dim,
-             const char* head_dim_source = "this Rope was built for");
+             const char* head_dim_source = kRopeHeads, bool any_last_stride = false);
 
   // Each of these passes an absent argument. The last includes the tokens.
   void require_dtype_of(const Activation& other) const;

@@ -11,10 +11,12 @@
 namespace ropekit::detail {
 
 struct CheckedInputs {
+  // `k_dim` is given if K's cache holds only the rotary slice.
   template <class Args>
-  CheckedInputs(const Args& args, const ropekit_rope& rope, const Target& target)
+  CheckedInputs(const Args& args, const ropekit_rope& rope, const Target& target, int k_dim = 0)
       : q(args.q, "q", target.with_f64(kFloats), rope.spec.head_dim),
-        k(args.k, "k", target.with_f64(kFloats), rope.spec.head_dim),
+        k(args.k, "k", target.with_f64(kFloats), k_dim != 0 ? k_dim : rope.spec.head_dim,
+          k_dim != 0 ? "its cache holds heads of" : kRopeHeads),
         positions(args.positions, first(), rope.spec),
         table(args.table, args.cos, args.sin, q, k, rope.spec),
         q_norm(args.q_norm, args.q_norm_options, kQNormNames, q),
@@ -27,6 +29,7 @@ struct CheckedInputs {
     problem.seq = first().tokens.seq;
     problem.q = q.in_place(q_norm.norm);
     problem.k = k.in_place(k_norm.norm);
+    problem.k.first_channel = first_channel_of(k.dim, rope.spec);
     problem.positions = positions.source;
     problem.table = table.table;
     if ((table.packed || table.cos) && problem.positions.ids.fractional) {

@@ -16,6 +16,7 @@ struct NormNames {
 
 inline constexpr NormNames kQNormNames{"q_norm", "q_norm_options", "q_norm.weight", "q_norm.bias"};
 inline constexpr NormNames kKNormNames{"k_norm", "k_norm_options", "k_norm.weight", "k_norm.bias"};
+inline constexpr NormNames kVNormNames{"v_norm", "v_norm_options", "v_norm.weight", "v_norm.bias"};
 
 struct CheckedNorm {
   CheckedNorm(const ropekit_rms_norm& given, const ropekit_norm_options* given_options,

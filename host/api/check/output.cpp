@@ -31,6 +31,20 @@ Heads checked_token_scales(const Argument& scales, const Argument& rows, const T
   return {scales.data(), scales.stride(0), scales.stride(1), scales.stride(2)};
 }
 
+Heads checked_factors(const Argument& factors, const Activation& q) {
+  if (!q) refuse(factors.name(), " is given without q");
+  const auto [batch, seq, flat] = q.tokens;
+  if (factors.has_shape({batch * seq}))
+    return {factors.data(), seq * factors.stride(0), factors.stride(0), 0};
+  if (flat && factors.has_shape({seq, q.heads}))
+    return {factors.data(), 0, factors.stride(0), factors.stride(1)};
+  if (flat || !(factors.has_shape({batch, seq}) || factors.has_shape({batch, seq, q.heads}))) {
+    refuse(factors, " and ", q, ", but a factor must be ",
+           flat ? "[tokens] or [tokens, heads]" : "[batch, seq] or [batch, seq, heads]");
+  }
+  return {factors.data(), factors.stride(0), factors.stride(1), factors.stride(2)};
+}
+
 CheckedOutput::CheckedOutput(const ropekit_tensor& given, const char* name, const ropekit_tensor& given_scale,
                              const char* scale_name, const Activation& input)
     : tensor(given, name, kAnyDType, input.dim),

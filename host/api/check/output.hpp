@@ -14,6 +14,9 @@ void check_scale_values(const Argument& scale);
 // Checks the scales that a call works out for each token and head of `rows`, and returns their view.
 Heads checked_token_scales(const Argument& scales, const Argument& rows, const Tokens& tokens, int heads);
 
+// Checks Q's factors, and returns their view.
+Heads checked_factors(const Argument& factors, const Activation& q);
+
 // Q's or K's separate output. Without one, the results go over the input.
 struct CheckedOutput {
   CheckedOutput(const ropekit_tensor& given, const char* name, const ropekit_tensor& given_scale,

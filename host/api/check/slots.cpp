@@ -40,11 +40,9 @@ namespace {
 
 }  // namespace
 
-Paging checked_paging(const Argument& slots, const Argument& cache) {
-  cache.require_rank(4, 4, "[blocks, block_size, heads, dim]");
+Paging checked_paging(const Argument& slots, int64_t blocks, int64_t block_size) {
   slots.require_rank(1, 2, "[count] or [batch, seq]");
-  Paging paging{list_of(slots), slots.shape(0), greater<int64_t>(cache.shape(1), 1),
-                cache.shape(0) * cache.shape(1)};
+  Paging paging{list_of(slots), slots.shape(0), greater<int64_t>(block_size, 1), blocks * block_size};
   if (slots.rank() == 2) {
     paging.count *= slots.shape(1);
     if (slots.shape(1) == 1) paging.slots.seq_stride = slots.stride(0);

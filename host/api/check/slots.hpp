@@ -6,7 +6,7 @@
 namespace ropekit::detail {
 
 // Views [count] or [batch, seq] slots as one list.
-Paging checked_paging(const Argument& slots, const Argument& cache);
+Paging checked_paging(const Argument& slots, int64_t blocks, int64_t block_size);
 
 // Refuses slots that do not go with these tokens, or that would drop some of them by what looks like a
 // mistake.

@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "host/simd/prefetch.hpp"
+#include "host/simd/rotate/encoder.hpp"
 #include "host/simd/rotate/planar_norm.hpp"
-#include "host/simd/rotate/quantizer.hpp"
 #include "host/simd/rotate/rotator.hpp"
 #include "ropekit/detail/channels.hpp"
 
@@ -26,9 +26,12 @@ class FusedStep {
         rotator_(spec, problem, simd),
         loops_(norm_loops(simd, problem.dtype, spec)),
         arranged_(room + 2 * kFoldedFloats),
-        q_(stage_of(problem.q, simd, room)),
-        k_(stage_of(problem.k, simd, problem.k.norm.is_basic() ? room + kFoldedFloats : room)),
-        v_cache_(simd, problem.dtype, problem.v.cache, problem.v.token_scales, problem.v.dim) {}
+        widen_(element_loops(simd, DType::f32).widen),
+        q_(stage_of(problem.q, problem.q_factor, simd, room)),
+        k_(stage_of(problem.k, {}, simd, problem.k.norm.is_basic() ? room + kFoldedFloats : room)) {
+    const Operand& v = problem.v;
+    if (Encoder::is_needed(problem.dtype, v, v.cache)) v_cache_.emplace(simd, problem.dtype, v, v.cache);
+  }
 
   void run(int64_t index) {
     const int64_t batch = problem_.batch == 1 ? 0 : index / problem_.seq;
@@ -38,15 +41,15 @@ class FusedStep {
     if (problem_.q.heads != 0) transform(q_, token);
     if (problem_.k.heads != 0) transform(k_, token);
     if (token.row.block < 0) return;
-    if (!k_.cache.active()) copy_to_cache(problem_.k, problem_.k.out, token, 0);
+    if (problem_.k.out.data != nullptr && !k_.cache) copy_to_cache(problem_.k, problem_.k.out, token, 0);
     const Operand& v = problem_.v;
     if (v.heads == 0) return;
-    if (!v_cache_.active()) return copy_to_cache(v, v.in, token, v.in.seq_stride);
+    if (!v_cache_) return copy_to_cache(v, v.in, token, v.in.seq_stride);
     for (int head = 0; head < v.heads; ++head) {
       const char* from = v.in.at(batch, seq, head);
       prefetch(from, v.in.seq_stride, v.dim * size_of(problem_.dtype));
       prefetch_cache(v, token.next, head);
-      v_cache_.store(from, 0, token.row.block, token.row.index, head, 1);
+      v_cache_->store(from, token.row.block, token.row.index, head);
     }
   }
 
@@ -68,21 +71,24 @@ class FusedStep {
   // What is done to Q, or to K.
   struct Stage {
     const Operand& operand;
-    Quantizer out;
-    Quantizer cache;
-    PreparedNorm norm;
+    Heads factors;
+    // Each of these is there if results must be kept as f32 on their way to that place.
+    std::optional<Encoder> out{};
+    std::optional<Encoder> cache{};
+    PreparedNorm norm{};
 
     [[nodiscard]] bool only_rotates() const {
-      return operand.heads != 0 && operand.norm.order == NormOrder::none && !out.active();
+      return operand.heads != 0 && operand.norm.order == NormOrder::none && !out;
     }
   };
 
-  Stage stage_of(const Operand& operand, ropekit_simd simd, float* gains) {
-    Stage stage{operand,
-                {simd, DType::f32, operand.out, {}, operand.dim},
-                {simd, DType::f32, operand.cache, operand.token_scales, operand.dim},
-                {}};
+  Stage stage_of(const Operand& operand, const Heads& factors, ropekit_simd simd, float* gains) {
+    Stage stage{operand, factors};
     if (operand.heads == 0) return stage;
+    if (factors.data != nullptr || Encoder::is_needed(problem_.dtype, operand, operand.out))
+      stage.out.emplace(simd, DType::f32, operand, operand.out);
+    if (Encoder::is_needed(problem_.dtype, operand, operand.cache))
+      stage.cache.emplace(simd, DType::f32, operand, operand.cache);
     if (operand.norm.is_basic()) {
       stage.norm = prepare(operand.norm, simd, gains);
     } else {
@@ -124,16 +130,22 @@ class FusedStep {
 
   // Codes are rounded from the f32 results, and not from the operand's own output.
   void transform(const Stage& stage, const Token& token) {
-    const HeadRun heads = rotator_.heads_of_token(stage.operand, token.batch, token.seq, angles_);
-    const bool caches_codes = stage.cache.active() && token.row.block >= 0;
-    const Stores stores = stage.out.active() ? Stores::unrounded
-                          : caches_codes     ? Stores::output_and_unrounded
-                                             : Stores::output;
+    const Operand& operand = stage.operand;
+    HeadRun heads = rotator_.heads_of_token(operand, token.batch, token.seq, angles_);
+    const bool has_output = operand.out.data != nullptr, caches_codes = stage.cache && token.row.block >= 0;
+    if (!has_output) {
+      if (token.row.block < 0) return;
+      heads.out = operand.cache.at(token.row.block, token.row.index);
+      heads.out_step = operand.cache.head_stride;
+    }
+    const Stores stores = stage.out       ? Stores::unrounded
+                          : !caches_codes ? Stores::output
+                          : has_output    ? Stores::output_and_unrounded
+                                          : Stores::unrounded;
     const bool per_head = problem_.table.per_head();
     const int most = per_head                   ? 1
                      : stores == Stores::output ? heads.count
                                                 : ROPEKIT_MAX_HEAD_DIM / spec_.head_dim;
-    const int64_t step = spec_.head_dim * int64_t{sizeof(float)};
     if (planar_) planar_->start_token(heads);
     for (int first = 0; first < heads.count; first += most) {
       HeadRun part = heads.part(first, most);
@@ -146,19 +158,26 @@ class FusedStep {
       } else {
         loops_.normalize(spec_, part, stage.norm, stores, unrounded_);
       }
-      if (stage.out.active()) stage.out.store(unrounded_, step, token.batch, token.seq, first, part.count);
-      for (int i = 0; caches_codes && i < part.count; ++i) {
-        prefetch_cache(stage.operand, token.next, first + i);
-        stage.cache.store(unrounded_ + i * spec_.head_dim, step, token.row.block, token.row.index, first + i,
-                          1);
-      }
+      for (int i = 0; stores != Stores::output && i < part.count; ++i)
+        encode(stage, token, first + i, unrounded_ + i * spec_.head_dim);
     }
   }
 
+  void encode(const Stage& stage, const Token& token, int head, float* values) const {
+    if (stage.factors.data != nullptr) {
+      const float factor = *reinterpret_cast<const float*>(stage.factors.at(token.batch, token.seq, head));
+      widen_(values, sizeof(float), values, spec_.head_dim, factor);
+    }
+    if (stage.out) stage.out->store(values, token.batch, token.seq, head);
+    if (!stage.cache) return;
+    prefetch_cache(stage.operand, token.next, head);
+    stage.cache->store(values, token.row.block, token.row.index, head);
+  }
+
   static void prefetch_cache(const Operand& operand, Row row, int head, int count = 1) {
-    if (row.block >= 0)
-      prefetch(operand.cache.at(row.block, row.index, head), 0,
-               count * operand.dim * size_of(operand.cache.dtype));
+    if (row.block < 0 || operand.channel_stride != 0) return;
+    prefetch(operand.cache.at(row.block, row.index, head), 0,
+             bytes_of(count * operand.dim, operand.cache.dtype));
   }
 
   // Heads that follow one another on both sides go as one piece.
@@ -183,38 +202,69 @@ class FusedStep {
   Rotator rotator_;
   NormLoops loops_;
   float* arranged_;
+  decltype(ElementLoops::widen) widen_;
   std::optional<PlanarNorm> planar_;
   Stage q_;
   Stage k_;
-  Quantizer v_cache_;
+  std::optional<Encoder> v_cache_;
 };
 
 // It is not inlined, so that the stack never holds two steps.
 template <int kRoom>
 [[gnu::noinline]] void run_step(const Spec& spec, const RotateProblem& problem, ropekit_simd simd,
                                 int64_t begin, int64_t end) {
-  if (token_bytes(spec, problem) == 0) return;
+  if (token_bytes(problem) == 0) return;
   alignas(64) float room[kRoom];
   FusedStep step(spec, problem, simd, room);
   for (int64_t token = begin; token < end; ++token) step.run(token);
+}
+
+// Runs a problem in which only one of Q and K is present.
+void run_alone(const Spec& spec, const RotateProblem& part, ropekit_simd simd, int64_t begin, int64_t end) {
+  const bool basic = part.q.norm.is_basic() && part.k.norm.is_basic();
+  (basic ? run_step<kBasicRoom> : run_step<PlanarNorm::kStorageFloats>)(spec, part, simd, begin, end);
+}
+
+// A V with a norm takes the steps of a K that goes only to its cache, with a few pairs that never turn.
+[[gnu::noinline]] void normalize_v(const RotateProblem& problem, ropekit_simd simd, int64_t begin,
+                                   int64_t end) {
+  constexpr int kPairs = 32;  // They fill whole vectors, and so leave the other channels aligned.
+  Spec still{};
+  still.head_dim = problem.v.dim;
+  still.pairs = lesser(kPairs, problem.v.dim / 2);
+  still.attention_factor = 1;
+  still.axes = 1;
+  RotateProblem part = problem;
+  part.k = problem.v;
+  part.q = part.v = {};
+  part.positions = {0, {}, {}, {}, 0, 1};
+  part.table = {};
+  run_alone(still, part, simd, begin, end);
+}
+
+// Runs Q, K and V one after another, each with the Rope as it sees it.
+[[gnu::noinline]] void run_apart(const Spec& spec, const RotateProblem& problem, ropekit_simd simd,
+                                 int64_t begin, int64_t end) {
+  RotateProblem part = problem;
+  part.k = part.v = {};
+  run_alone(spec, part, simd, begin, end);
+  part = problem;
+  part.q = {};
+  if (problem.v.norm.order != NormOrder::none) {
+    normalize_v(problem, simd, begin, end);
+    part.v = {};
+  }
+  if (part.k.heads + part.v.heads != 0) run_alone(spec_of_part(spec, problem.k), part, simd, begin, end);
 }
 
 }  // namespace
 
 void run_fused(const Spec& spec, const RotateProblem& problem, ropekit_simd simd, int64_t begin,
                int64_t end) {
-  if (problem.q.norm.is_basic() && problem.k.norm.is_basic())
-    return run_step<kBasicRoom>(spec, problem, simd, begin, end);
-  for (const bool is_q : {true, false}) {
-    RotateProblem part = problem;
-    if (is_q) {
-      part.k = part.v = {};
-    } else {
-      part.q = {};
-    }
-    const bool basic = (is_q ? part.q : part.k).norm.is_basic();
-    (basic ? run_step<kBasicRoom> : run_step<PlanarNorm::kStorageFloats>)(spec, part, simd, begin, end);
-  }
+  const bool share_loops = problem.q.norm.is_basic() && problem.k.norm.is_basic() &&
+                           problem.v.norm.order == NormOrder::none &&
+                           (problem.k.heads == 0 || problem.k.dim == spec.head_dim);
+  (share_loops ? run_step<kBasicRoom> : run_apart)(spec, problem, simd, begin, end);
 }
 
 }  // namespace ropekit::detail::simd

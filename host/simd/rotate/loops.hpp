@@ -88,15 +88,19 @@ struct NormLoops {
                     float* unrounded);
 };
 
-struct QuantizeLoops {
-  float (*largest)(const void* from, int count);  // The largest magnitude, or a NaN if there is one.
-  void (*quantize)(const void* from, void* to, int count, float scale);
+// The first two take `count` groups of `size` values, which follow one another.
+struct EncodeLoops {
+  // Finds each group's scale as `group_scale` does.
+  void (*find_scales)(const void* from, int size, int count, const Grouping& rule, float given,
+                      float* scales);
+  // Codes are the values over their group's divisor, or zeros if that is not positive. Floats ignore it.
+  void (*encode)(const void* from, void* to, int size, int count, const float* divisors);
   uint32_t (*whole_squares)(const float* from, int count, float scale,
                             DType codes);  // Of `from / scale`, summed.
 };
 
 ElementLoops element_loops(ropekit_simd simd, DType dtype);
-QuantizeLoops quantize_loops(ropekit_simd simd, DType from, DType to);
+EncodeLoops encode_loops(ropekit_simd simd, DType from, DType to);
 RotationLoops rotation_loops(ropekit_simd simd, DType dtype, const Spec& spec);
 NormLoops norm_loops(ropekit_simd simd, DType dtype, const Spec& spec);
 

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "host/simd/rotate/quantizer.hpp"
+#include "host/simd/rotate/encoder.hpp"
 #include "host/simd/rotate/rotator.hpp"
 #include "host/simd/threads.hpp"
 
@@ -47,15 +47,14 @@ void for_tokens(const Rotator& rotator, const RotateProblem& problem, int64_t be
   });
 }
 
-// The codes of keys with token scales are widened, turned as f32, and rounded again.
-[[gnu::noinline]] void shift_scaled(const Spec& spec, const RotateProblem& problem, ropekit_simd simd,
-                                    int64_t begin, int64_t end) {
+// Keys with scales of their own, or whose channels lie apart, are widened, turned as f32, and encoded again.
+[[gnu::noinline]] void shift_encoded(const Spec& spec, const RotateProblem& problem, ropekit_simd simd,
+                                     int64_t begin, int64_t end) {
   RotateProblem widened = problem;
   widened.dtype = DType::f32;
   const Rotator rotator(spec, widened, simd);
   const Operand& k = problem.k;
-  const auto widen = element_loops(simd, problem.dtype).widen;
-  const Quantizer quantizer(simd, DType::f32, k.out, k.token_scales, k.dim);
+  const Encoder encoder(simd, DType::f32, k, k.out);
   alignas(64) float values[ROPEKIT_MAX_HEAD_DIM];
   char* bytes = reinterpret_cast<char*>(values);
   const int64_t step = k.dim * int64_t{sizeof(float)};
@@ -63,10 +62,9 @@ void for_tokens(const Rotator& rotator, const RotateProblem& problem, int64_t be
   for_tokens(rotator, problem, begin, end, [&](int64_t batch, int64_t seq, const float* angles) {
     for (int first = 0; first < k.heads; first += most) {
       const int count = lesser(most, k.heads - first);
-      for (int i = 0; i < count; ++i) widen(k.in.at(batch, seq, first + i), 1, values + i * k.dim, k.dim, 1);
+      for (int i = 0; i < count; ++i) encoder.load(values + i * k.dim, batch, seq, first + i);
       rotator.rotate({bytes, bytes, step, step, 0, Into::l1, angles, 0, count});
-      for (int i = 0; i < count; ++i)
-        quantizer.store_shifted(values + i * k.dim, batch, seq, first + i, widen);
+      for (int i = 0; i < count; ++i) encoder.store_shifted(values + i * k.dim, batch, seq, first + i);
     }
   });
 }
@@ -106,15 +104,15 @@ void rotate_tile(const Rotator& rotator, const RotateProblem& problem, const Til
   }
 }
 
-[[gnu::noinline]] void by_tile(const Spec& spec, const Rotator& rotator, const RotateProblem& problem,
-                               int64_t begin, int64_t end) {
+[[gnu::noinline]] void by_tile(const Rotator& rotator, const RotateProblem& problem, int64_t begin,
+                               int64_t end) {
   alignas(64) float angles[kTileFloats];
   const bool head_major = is_head_major(problem, problem.q) || is_head_major(problem, problem.k);
   const int64_t most =
       lesser<int64_t>(lesser(kMostTileTokens, kTileFloats / rotator.arranged_size()),
-                      head_major ? kMostTileTokens : ceil_div(kTileBytes, token_bytes(spec, problem)));
+                      head_major ? kMostTileTokens : ceil_div(kTileBytes, token_bytes(problem)));
   const bool streams =
-      !head_major && !problem.shifts() && problem.dtype == DType::f32 && comes_from_memory(spec, problem);
+      !head_major && !problem.shifts() && problem.dtype == DType::f32 && comes_from_memory(problem);
   for (int64_t token = begin; token < end;) {
     const int64_t batch = problem.batch == 1 ? 0 : token / problem.seq, seq = token - batch * problem.seq;
     const int64_t room = problem.seq == 1 ? end - token : lesser(end - token, problem.seq - seq);
@@ -141,16 +139,28 @@ bool only_rotates(const RotateProblem& problem) {
          !converts(problem.k);
 }
 
+void only_rotate(const Spec& spec, const RotateProblem& problem, ropekit_simd simd, int64_t begin,
+                 int64_t end) {
+  if (problem.k.token_scales.data != nullptr || problem.k.channel_stride != 0)
+    return shift_encoded(spec, problem, simd, begin, end);
+  const Rotator rotator(spec, problem, simd);
+  if (problem.operation == Operation::shift_slots) return shift_slots(rotator, problem, begin, end);
+  by_tile(rotator, problem, begin, end);
+}
+
+[[gnu::noinline]] void shift_part(const Spec& spec, const RotateProblem& problem, ropekit_simd simd,
+                                  int64_t begin, int64_t end) {
+  only_rotate(spec_of_part(spec, problem.k), problem, simd, begin, end);
+}
+
 }  // namespace
 
 void run(const Spec& spec, const RotateProblem& problem, const Target& target) {
-  for_ranges(target, problem.tokens(), token_bytes(spec, problem), [&](int64_t begin, int64_t end) {
-    if (!only_rotates(problem)) return run_fused(spec, problem, target.simd, begin, end);
-    if (problem.k.token_scales.data != nullptr) return shift_scaled(spec, problem, target.simd, begin, end);
-    const Rotator rotator(spec, problem, target.simd);
-    if (problem.operation == Operation::shift_slots) return shift_slots(rotator, problem, begin, end);
-    by_tile(spec, rotator, problem, begin, end);
-  });
+  const auto walk = !only_rotates(problem)                               ? run_fused
+                    : problem.shifts() && problem.k.dim != spec.head_dim ? shift_part
+                                                                         : only_rotate;
+  for_ranges(target, problem.tokens(), token_bytes(problem),
+             [&](int64_t begin, int64_t end) { walk(spec, problem, target.simd, begin, end); });
 }
 
 void run(const Spec& spec, const TableProblem& problem, const Target& target) {

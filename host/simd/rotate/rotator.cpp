@@ -11,14 +11,21 @@ constexpr int64_t kPrefetchBytes = 4096;  // Several times memory's latency, at 
 
 }  // namespace
 
-int64_t token_bytes(const Spec& spec, const RotateProblem& problem) {
-  const int64_t v_channels = int64_t{problem.v.heads} * problem.v.dim;
-  return (int64_t{problem.q.heads + problem.k.heads} * spec.head_dim + v_channels) * size_of(problem.dtype);
+Spec spec_of_part(const Spec& spec, const Operand& keys) {
+  Spec part = spec;
+  part.head_dim = keys.dim;
+  part.rotary_offset -= keys.first_channel;
+  return part;
 }
 
-bool comes_from_memory(const Spec& spec, const RotateProblem& problem) {
+int64_t token_bytes(const RotateProblem& problem) {
+  const auto channels = [](const Operand& operand) { return int64_t{operand.heads} * operand.dim; };
+  return (channels(problem.q) + channels(problem.k) + channels(problem.v)) * size_of(problem.dtype);
+}
+
+bool comes_from_memory(const RotateProblem& problem) {
   constexpr int64_t kCachedBytes = int64_t{32} << 20;
-  return problem.tokens() * token_bytes(spec, problem) > kCachedBytes;
+  return problem.tokens() * token_bytes(problem) > kCachedBytes;
 }
 
 Rotator::Rotator(const Spec& spec, const RotateProblem& problem, ropekit_simd simd)
@@ -26,8 +33,8 @@ Rotator::Rotator(const Spec& spec, const RotateProblem& problem, ropekit_simd si
       problem_(problem),
       loops_(rotation_loops(simd, problem.dtype, spec)),
       gain_(problem.gain(spec.attention_factor)),
-      tokens_ahead_(lesser(ceil_div(kPrefetchBytes, token_bytes(spec, problem)), problem.seq - 1)),
-      prefetch_into_(comes_from_memory(spec, problem) && prefers_l2_prefetch() ? Into::l2 : Into::l1) {
+      tokens_ahead_(lesser(ceil_div(kPrefetchBytes, token_bytes(problem)), problem.seq - 1)),
+      prefetch_into_(comes_from_memory(problem) && prefers_l2_prefetch() ? Into::l2 : Into::l1) {
   if (problem.table.given()) table_loops_ = element_loops(simd, problem.table.dtype);
 }
 
@@ -81,7 +88,7 @@ int Rotator::write_arranged_angles(int64_t batch, int64_t seq, int count, float*
   int rows = 0;
   for (; rows < count; ++rows, (problem_.seq == 1 ? batch : seq) += spacing) {
     const Position position = locate(batch, seq);
-    if (problem_.shifts() && position.whole.is_zero()) break;
+    if (problem_.takes_deltas() && position.whole.is_zero()) break;
     positions[rows] = position.whole.axis[0];
     if (one_integer) continue;
     alignas(64) float angles[ROPEKIT_MAX_ROTARY_DIM];

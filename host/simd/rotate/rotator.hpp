@@ -62,11 +62,14 @@ class Rotator {
   Into prefetch_into_;
 };
 
+// The Rope as it is for keys that are only a part of its head.
+Spec spec_of_part(const Spec& spec, const Operand& keys);
+
 // The bytes of Q, K and V in one token.
-int64_t token_bytes(const Spec& spec, const RotateProblem& problem);
+int64_t token_bytes(const RotateProblem& problem);
 
 // Says whether the input is too large to be in a cache.
-bool comes_from_memory(const Spec& spec, const RotateProblem& problem);
+bool comes_from_memory(const RotateProblem& problem);
 
 // Tokens [begin, end) of a problem with a norm, a cache, an FP8 output or a table for each head.
 void run_fused(const Spec& spec, const RotateProblem& problem, ropekit_simd simd, int64_t begin, int64_t end);

@@ -6,6 +6,7 @@
 #ifndef ROPEKIT_C_ROTATE_H
 #define ROPEKIT_C_ROTATE_H
 
+#include "ropekit/c/pages.h"
 #include "ropekit/c/rope.h"
 
 /* With `ids`, a token's position is `start` plus its id. Without them, it is `start` plus its sequence's
@@ -72,7 +73,9 @@ ROPEKIT_API ropekit_status ropekit_rotate(const ropekit_rope* rope, const ropeki
  * linear. */
 typedef struct ropekit_shift_args {
   size_t struct_size;
-  ropekit_tensor k; /* activations or a paged cache; f32, f16, bf16, FP8, or i8 with `token_scales` */
+  /* Activations, or a paged cache with any strides: f32, f16, bf16, FP8, or i8 with `token_scales`. Its heads
+   * may be just the rotary slice. With `pages`, it is their memory. */
+  ropekit_tensor k;
   int64_t delta;
   ropekit_tensor deltas; /* shaped as position ids, of the tokens of `slots` if it is given */
   /* [count] or [batch, seq]: only these slots of the cache move, and negative ones are padding. The CPU back
@@ -81,10 +84,27 @@ typedef struct ropekit_shift_args {
   /* f32, shaped as `k` without its last axis. A head's codes are rotated and rounded again. Its new scale
    * keeps its length. */
   ropekit_tensor token_scales;
+  const ropekit_pages* pages; /* the groups that hold rotary channels are encoded afresh */
 } ropekit_shift_args;
 
 ROPEKIT_API ropekit_status ropekit_shift(const ropekit_rope* rope, const ropekit_shift_args* args,
                                          const ropekit_backend* backend, ropekit_error* error);
+
+/* Turns keys that `rope` rotated into those of `to`, in place, with its attention factor. The two must have
+ * the same channels, pairing and axes. */
+typedef struct ropekit_convert_args {
+  size_t struct_size;
+  const ropekit_rope* to;
+  ropekit_tensor k; /* this and the last three are as in ropekit_shift_args */
+  int64_t start;    /* a key's position is this plus its id, or without ids its index in its sequence */
+  ropekit_tensor positions; /* i32 or i64 ids, shaped as a shift's `deltas` */
+  ropekit_tensor slots;
+  ropekit_tensor token_scales;
+  const ropekit_pages* pages;
+} ropekit_convert_args;
+
+ROPEKIT_API ropekit_status ropekit_convert(const ropekit_rope* rope, const ropekit_convert_args* args,
+                                           const ropekit_backend* backend, ropekit_error* error);
 
 /* Fills row r with the cosines and then the sines of position `start + r`, times the attention factor.
  * Rows past the Rope's valid lengths are refused. */

@@ -54,8 +54,11 @@ enum {
   ROPEKIT_F8_E5M2 = 5,
   ROPEKIT_I32 = 6,
   ROPEKIT_I64 = 7,
-  ROPEKIT_F64 = 8, /* the reference back end takes it wherever it takes f32 activations or results */
-  ROPEKIT_I8 = 9   /* a cache with a scale for each token and head */
+  ROPEKIT_F64 = 8,      /* the reference back end takes it wherever it takes f32 activations or results */
+  ROPEKIT_I8 = 9,       /* a cache with a scale for each token and head */
+  ROPEKIT_U8 = 10,      /* the raw memory of pages; only their formats name the next two */
+  ROPEKIT_F4_E2M1 = 11, /* two in a byte, with the even channel in its low half */
+  ROPEKIT_F8_E8M0 = 12  /* a byte b that means 2^(b - 127) */
 };
 
 /* A view of the caller's memory. To leave an optional argument out, leave its tensor zeroed.

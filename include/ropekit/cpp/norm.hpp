@@ -1,4 +1,4 @@
-// The norms that a call can apply to Q and K. ropekit/c/rotate.h describes the fields.
+// The norms that a call can apply to Q, K and V. ropekit/c/rotate.h describes the fields.
 #pragma once
 
 #include <optional>

@@ -7,6 +7,7 @@
 #include "ropekit/c/rotate.h"
 #include "ropekit/cpp/backend.hpp"
 #include "ropekit/cpp/norm.hpp"
+#include "ropekit/cpp/pages.hpp"
 #include "ropekit/cpp/rope.hpp"
 #include "ropekit/cpp/tensor.hpp"
 
@@ -81,11 +82,30 @@ struct ShiftArgs {
   Tensor deltas{};
   Tensor slots{};
   Tensor token_scales{};
+  std::optional<Pages> pages{};
 };
 
 inline void shift(const Rope& rope, const ShiftArgs& args, const Backend& backend) {
-  const ropekit_shift_args raw{sizeof raw, args.k, args.delta, args.deltas, args.slots, args.token_scales};
+  const detail::RawPages pages(args.pages);
+  const ropekit_shift_args raw{sizeof raw,        args.k,     args.delta, args.deltas, args.slots,
+                               args.token_scales, pages.get()};
   detail::call(ropekit_shift, rope.get(), &raw, backend.get());
+}
+
+struct ConvertArgs {
+  Tensor k{};
+  int64_t start = 0;
+  Tensor positions{};
+  Tensor slots{};
+  Tensor token_scales{};
+  std::optional<Pages> pages{};
+};
+
+inline void convert(const Rope& from, const Rope& to, const ConvertArgs& args, const Backend& backend) {
+  const detail::RawPages pages(args.pages);
+  const ropekit_convert_args raw{sizeof raw, to.get(),          args.k,     args.start, args.positions,
+                                 args.slots, args.token_scales, pages.get()};
+  detail::call(ropekit_convert, from.get(), &raw, backend.get());
 }
 
 struct WriteTableArgs {

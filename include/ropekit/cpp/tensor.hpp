@@ -20,15 +20,21 @@ enum class DType : ropekit_dtype {
   i64 = ROPEKIT_I64,
   f64 = ROPEKIT_F64,
   i8 = ROPEKIT_I8,
+  u8 = ROPEKIT_U8,
+  f4_e2m1 = ROPEKIT_F4_E2M1,
+  f8_e8m0 = ROPEKIT_F8_E8M0,
 };
 
 inline const char* name(DType dtype) { return ropekit_dtype_name(static_cast<ropekit_dtype>(dtype)); }
 
-// Returns the number of bytes in one element.
+// Returns the number of bytes in one element, rounded up.
 constexpr int size_of(DType dtype) {
   switch (dtype) {
     case DType::f8_e4m3:
     case DType::f8_e5m2:
+    case DType::f8_e8m0:
+    case DType::f4_e2m1:
+    case DType::u8:
     case DType::i8: return 1;
     case DType::f16:
     case DType::bf16: return 2;

@@ -32,6 +32,9 @@ ROPEKIT_HD auto with_float_among(DType dtype, const Function& function) {
     case DType::i8:
     case DType::i32:
     case DType::i64:
+    case DType::u8:
+    case DType::f4_e2m1:
+    case DType::f8_e8m0:
     case DType::f64: break;
   }
   unreachable();
@@ -50,12 +53,15 @@ ROPEKIT_HD auto with_fp8_type(DType dtype, const Function& function) {
     case DType::i8:
     case DType::i32:
     case DType::i64:
+    case DType::u8:
+    case DType::f4_e2m1:
+    case DType::f8_e8m0:
     case DType::f64: break;
   }
   unreachable();
 }
 
-// The same for every dtype that a scale goes with.
+// The same for every dtype of one byte that a scale goes with.
 ROPEKIT_CALLS_HOST_OR_DEVICE
 template <class Function>
 ROPEKIT_HD auto with_quantized_type(DType dtype, const Function& function) {
@@ -72,11 +78,22 @@ ROPEKIT_HD bool is_fp8(DType dtype) {
     case DType::i8:
     case DType::i32:
     case DType::i64:
+    case DType::u8:
+    case DType::f4_e2m1:
+    case DType::f8_e8m0:
     case DType::f64: break;
   }
   return false;
 }
 
-ROPEKIT_HD bool is_quantized(DType dtype) { return dtype == DType::i8 || is_fp8(dtype); }
+ROPEKIT_HD bool is_quantized(DType dtype) {
+  return dtype == DType::i8 || dtype == DType::f4_e2m1 || is_fp8(dtype);
+}
+
+// The bytes that neighbouring codes take. There must be an even number of four-bit ones.
+ROPEKIT_HD int code_bytes(int count, DType dtype) { return dtype == DType::f4_e2m1 ? count / 2 : count; }
+
+// The same for any dtype.
+inline int bytes_of(int count, DType dtype) { return code_bytes(count, dtype) * size_of(dtype); }
 
 }  // namespace ropekit::detail

@@ -1,4 +1,4 @@
-// f16, FP8 and int8 conversions in integer arithmetic, for processors with no instruction for them.
+// f16, FP8, FP4 and int8 conversions in integer arithmetic, for processors with no instruction for them.
 #pragma once
 
 #include <cstdint>
@@ -66,6 +66,36 @@ struct I8 {
     return {static_cast<uint8_t>(bit_cast<uint32_t>(value + kRounder))};
   }
   [[nodiscard]] ROPEKIT_HD float widen() const { return static_cast<int8_t>(bits); }
+};
+
+// A four-bit code: a sign, and then one of the magnitudes 0, 0.5, 1, 1.5, 2, 3, 4 and 6.
+struct E2M1 {
+  uint8_t bits;
+
+  // Adding this leaves the nearest integer in the low bits of the sum, with ties to even.
+  static constexpr float kRounder = 0x1p23F;
+
+  // The code of a magnitude below 7, plus the bits of kRounder. Against the magnitude, the codes lie on three
+  // straight lines, each less steep than the last, so the code is the least of the three.
+  static ROPEKIT_HD uint32_t magnitude_code(float magnitude) {
+    const auto line = [magnitude](float slope, float start) {
+      return bit_cast<uint32_t>(multiply_add(magnitude, slope, kRounder + start));
+    };
+    return lesser(lesser(line(2, 0), line(1, 2)), line(0.5F, 4));
+  }
+
+  // It saturates, and the value must not be NaN.
+  static ROPEKIT_HD E2M1 from(float value) {
+    const uint32_t sign = bit_cast<uint32_t>(value) >> 31 << 3;
+    return {static_cast<uint8_t>(sign | magnitude_code(lesser(fabsf(value), 6.0F)))};
+  }
+
+  // The bits above the lowest four are ignored.
+  [[nodiscard]] ROPEKIT_HD float widen() const {
+    constexpr uint32_t kTwiceEachMagnitude = 0xC8643210;
+    const float magnitude = 0.5F * static_cast<float>(kTwiceEachMagnitude >> (bits & 7) * 4 & 15);
+    return (bits & 8) != 0 ? -magnitude : magnitude;
+  }
 };
 
 }  // namespace ropekit::detail

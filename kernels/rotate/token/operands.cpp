@@ -18,7 +18,7 @@ Features needs_of_angles(const Spec& spec, const RotateProblem& problem) {
   const bool reads_steps_or_axes = !problem.table.given() || has_axes;
   return only_if(problem.table.given(), kTable) | only_if(positions.cu_seqlens.given(), kRagged) |
          only_if(ids.given(), kIds) | only_if(ids.given() && ids.wide, kWideIds) | only_if(has_axes, kAxes) |
-         only_if(problem.shifts(), kShift) |
+         only_if(problem.takes_deltas(), kShift) |
          only_if(problem.table.per_head() && !AngleSource::of(spec, problem).table_takes_vectors,
                  kStridedTables) |
          only_if(positions.ids.fractional, kFractions) |

@@ -24,7 +24,7 @@ PositionParams position_params(const RotateProblem& problem) {
   return {.start = positions.start,
           .ids = flattened({const_cast<char*>(ids.data), ids.batch_stride, ids.seq_stride, ids.axis_stride},
                            problem.seq),
-          .counts_up = !positions.ids.given() && !problem.shifts(),
+          .counts_up = !positions.ids.given() && !problem.takes_deltas(),
           .last_axis = positions.axes - 1,
           .first = has_table ? 0 : INT64_MIN,
           .last = has_table ? problem.table.rows - 1 : positions.last,

@@ -14,7 +14,7 @@ from ropekit._torch import capturable, compiler_internals, gradients, internals,
 from ropekit._torch.schema import Schema
 
 _library = torch.library.Library("ropekit", "DEF")
-_IN_PLACE = ("rotate_", "rotate_into_", "rotate_and_cache_", "shift_", "write_table_")
+_IN_PLACE = ("rotate_", "rotate_into_", "rotate_and_cache_", "shift_", "convert_", "write_table_")
 _WITH_RESULTS = ("rotate", "rotate_backward", "permute")
 
 

@@ -27,7 +27,7 @@ from ropekit._operations import Arguments, Parameter
 from ropekit._torch.compiler_internals import base_of, is_base, offset_within, starts_its_storage, value_of
 from ropekit._torch.schema import Schema
 
-# A call reads or writes these whole, so staging them adds only a constant factor. In `shift_`, k is a cache.
+# A call reads or writes these whole, so staging them adds only a constant factor. A k that moves is a cache.
 _ACTIVATIONS = {"q", "k", "q_out", "k_out", "query", "key"}
 
 # These come before the arguments that the op only reads. An offset is in bytes, from the start of its base.
@@ -127,7 +127,7 @@ def write_through_bases(schema: Schema, on_bases: Schema, values: Sequence[Any])
             staged.append(group)
         elif starts_its_storage(group.base):
             in_place.append(group)
-        elif schema.name != "shift_" and group.views.keys() <= _ACTIVATIONS:
+        elif schema.name not in ("shift_", "convert_") and group.views.keys() <= _ACTIVATIONS:
             staged.append(group)
         else:
             lent.append(group)

@@ -6,6 +6,9 @@
 #include "ropekit/cpp/tensor.hpp"
 #include "ropekit/detail/dtypes.hpp"
 #include "ropekit/detail/phase.hpp"
+#include "ropekit/detail/rotate/token_scale.hpp"
+
+struct ropekit_rope;
 
 namespace ropekit::detail {
 
@@ -115,8 +118,19 @@ struct Output : Heads {
   }
 };
 
-// Q, K or V, with all that a call does to it: load, norm, rotate and store. An absent one has no heads. V is
-// only copied to its cache, so it has no norm and no `out`.
+// Which channels share a scale that the call works out, and by what rule. ropekit_head_format describes the
+// fields. The default is that of token scales.
+struct Grouping {
+  int32_t size = 0;  // Zero for one f32 scale for each head, which is then of one-byte codes.
+  int32_t tail = 0;
+  DType scale_dtype = DType::f32;
+  float smallest_scale = kSmallestTokenScale;
+  bool power_of_two = false;
+  bool swizzled = false;
+};
+
+// Q, K or V, with all that a call does to it: load, norm, rotate and store. An absent one has no heads. V
+// does not rotate, and has no `out`. Nor has a K that goes only to its cache.
 struct Operand {
   Heads in;
   int32_t heads;
@@ -124,11 +138,15 @@ struct Operand {
   Norm norm;
   Output out;
   Output cache;
-  // An f32 for each row and head of `cache`, which the call works out. In a shift they belong to `in`, and
-  // are read first.
-  Heads token_scales{};
+  // The next three describe `encoded()`. In a shift that is `in` too, and the scales are read first.
+  Heads token_scales{};  // The first of the scales that the call works out for each row and head.
+  Grouping groups{};
+  int64_t channel_stride = 0;  // Zero if a head's channels are neighbours.
+  int32_t first_channel = 0;   // Its place in the Rope's head, of which a K may be only a part.
 
   [[nodiscard]] ROPEKIT_HD bool in_place() const { return in.data == out.data; }
+  [[nodiscard]] ROPEKIT_HD const Output& encoded() const { return cache.data != nullptr ? cache : out; }
+  [[nodiscard]] ROPEKIT_HD int coded_channels() const { return dim - groups.tail; }
 };
 
 struct Paging {
@@ -141,11 +159,11 @@ struct Paging {
 enum class Operation : uint8_t {
   rotate,
   rotate_and_cache,
-  shift,        // Positions are deltas: they do not count up, and a token at zero is left alone.
+  shift,        // Keys that are already rotated are turned further, in place.
   shift_slots,  // The same, where token t is slot `paging.slots[t]` of `k`.
 };
 
-// One call of rotate, rotate_and_cache or shift. Flat tokens count as a batch of one.
+// One call of rotate, rotate_and_cache, shift or convert. Flat tokens count as a batch of one.
 struct RotateProblem {
   Operation operation;
   DType dtype;  // That of every input.
@@ -158,6 +176,9 @@ struct RotateProblem {
   AngleTable table;
   bool inverse;
   Paging paging;
+  Heads q_factor{};  // An f32 for each token and head, which multiplies Q last.
+  // If a shift converts keys to this Rope, its Spec is the difference of the two.
+  const ropekit_rope* converts_to = nullptr;
 
   [[nodiscard]] ROPEKIT_HD int64_t tokens() const { return batch * seq; }
   [[nodiscard]] ROPEKIT_HD bool shifts() const {
@@ -169,6 +190,8 @@ struct RotateProblem {
     }
     unreachable();
   }
+  // Deltas stand in for positions. They do not count up, and a token at zero is left alone.
+  [[nodiscard]] ROPEKIT_HD bool takes_deltas() const { return shifts() && converts_to == nullptr; }
   [[nodiscard]] ROPEKIT_HD bool caches() const {
     switch (operation) {
       case Operation::rotate_and_cache: return true;
@@ -183,7 +206,7 @@ struct RotateProblem {
   }
   // The factors that multiply each cosine and each sine.
   [[nodiscard]] ROPEKIT_HD Angle gain(float attention_factor) const {
-    const float factor = shifts() || table.given() ? 1.0F : attention_factor;
+    const float factor = takes_deltas() || table.given() ? 1.0F : attention_factor;
     return {factor, inverse ? -factor : factor};
   }
 };

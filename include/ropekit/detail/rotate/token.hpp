@@ -64,7 +64,7 @@ ROPEKIT_HD uint32_t find_position(const RotateProblem& problem, int64_t batch, i
   int64_t first = 0;
   if (source.ids.given()) {
     first = source.ids.at(0, batch, seq);
-  } else if (!problem.shifts()) {
+  } else if (!problem.takes_deltas()) {
     if (source.cu_seqlens.given() && !find_sequence(source, problem.seq, batch, seq)) {
       return ROPEKIT_FAULT_CU_SEQLENS;
     }
@@ -91,7 +91,7 @@ ROPEKIT_HD uint32_t find_position_on(int axis, const Problem& problem, int64_t b
       return ROPEKIT_FAULT_POSITION;
   } else if (source.ids.given()) {
     position.whole = source.ids.at(axis, batch, seq);
-  } else if (!problem.shifts()) {
+  } else if (!problem.takes_deltas()) {
     if (source.cu_seqlens.given() && !find_sequence(source, problem.seq, batch, seq))
       return ROPEKIT_FAULT_CU_SEQLENS;
     position.whole = wrapping_add(seq, source.offsets.given() ? source.offsets[batch] : 0);

@@ -9,22 +9,32 @@
 namespace ropekit::detail {
 
 inline constexpr float kSmallestTokenScale = 1e-6F;
+inline constexpr uint32_t kQuietNan = 0x7FC00000;
 
-// What a head's largest magnitude is stored as, in int8 or e4m3.
-ROPEKIT_HD float largest_code(DType dtype) { return dtype == DType::i8 ? 127.0F : 448.0F; }
+// What a head's or a group's largest magnitude is stored as, in int8, e4m3 or e2m1.
+struct LargestCode {
+  float value;
+  float reciprocal;
 
-// The correctly rounded quotient, in three instructions. A test tries every mantissa.
-ROPEKIT_HD float divided_by_largest_code(float value, DType dtype) {
-  const float reciprocal = dtype == DType::i8 ? 1 / 127.0F : 1 / 448.0F;
-  const float estimate = multiply(value, reciprocal);
-  return multiply_add(multiply_add(-estimate, largest_code(dtype), value), reciprocal, estimate);
-}
+  static ROPEKIT_HD LargestCode of_byte(DType dtype) {
+    return {dtype == DType::i8 ? 127.0F : 448.0F, dtype == DType::i8 ? 1 / 127.0F : 1 / 448.0F};
+  }
+  static ROPEKIT_HD LargestCode of(DType dtype) {
+    return dtype == DType::f4_e2m1 ? LargestCode{6, 1 / 6.0F} : of_byte(dtype);
+  }
+
+  // The correctly rounded quotient, in three instructions. A test tries every mantissa.
+  [[nodiscard]] ROPEKIT_HD float divide(float dividend) const {
+    const float estimate = multiply(dividend, reciprocal);
+    return multiply_add(multiply_add(-estimate, value, dividend), reciprocal, estimate);
+  }
+};
 
 // `largest` is the head's largest magnitude, or NaN if it holds one. A head that is not all finite gets a
 // scale of NaN, and is stored as zeros. So it reads back as NaN, even from int8, which has no code for that.
 ROPEKIT_HD float token_scale(float largest, DType dtype) {
-  const float scale = greater(divided_by_largest_code(largest, dtype), +kSmallestTokenScale);
-  return largest <= FLT_MAX ? scale : bit_cast<float>(0x7FC00000U);
+  const float scale = greater(LargestCode::of_byte(dtype).divide(largest), +kSmallestTokenScale);
+  return largest <= FLT_MAX ? scale : bit_cast<float>(+kQuietNan);
 }
 
 // The square of a code, or of a value that is about to be rounded to one, as an integer below 2^20. A head's
