@@ -15,7 +15,7 @@ constexpr int kMlaUnrotated = 128;  // The channels of a head of Q that come bef
 Rope rope_of(const Keys& keys) {
   RopeOptions options{keys.number("head_dim"),
                       keys.is_set("interleaved") ? Pairing::interleaved : Pairing::split_half,
-                      bench::kPeerTheta, keys.number("rotary_dim")};
+                      bench::kPeerTheta, keys.number("rotary_dim"), keys.number("rotary_offset")};
   const int pairs = (options.rotary_dim != 0 ? options.rotary_dim : options.head_dim) / 2;
   // Qwen2-VL's sections are a quarter of the pairs, and then three eighths twice.
   for (int pair = 0; keys.is_set("mrope") && pair < pairs; ++pair)
@@ -99,10 +99,22 @@ class Call {
     return scales;
   }
 
+  // Their bytes are compared as e4m3, so that a code may be off by the case's ulps.
+  PagedCache pages() {
+    Pages layout{&page_format(keys_.text("format").c_str()), kBlockSize, k_heads_};
+    layout.dtype = dtype_;
+    if (layout.format->k.channels == 0) layout.head_dim = head_dim_;
+    return PagedCache::from_pages(tensors_.values(DType::f8_e4m3, {blocks_, page_bytes(layout)}), layout);
+  }
+
   ShiftArgs shift_args() {
     ShiftArgs args{.delta = keys_.number("delta")};
     if (kind_ == "shift") {
       args.k = packed_qkv().k;
+    } else if (keys_.is_set("format")) {
+      const PagedCache cache = pages();
+      args.k = cache.k;
+      args.pages = cache.pages;
     } else {
       const Cache keys = cache(k_heads_, head_dim_);
       args.k = keys.rows;
@@ -124,6 +136,9 @@ class Call {
 
   RotateAndCacheArgs qkv_and_caches() {
     RotateAndCacheArgs args = packed_qkv();
+    args.write_k = keys_.text("v") == "own";
+    if (!args.write_k) args.v = keys_.text("v") == "k" ? args.k : Tensor();
+    if (keys_.is_set("format")) return args;
     const Cache k = cache(k_heads_, head_dim_), v = cache(k_heads_, head_dim_);
     args.cache = {
         .k = k.rows, .v = v.rows, .k_token_scales = k.token_scales, .v_token_scales = v.token_scales};
@@ -131,51 +146,67 @@ class Call {
   }
 
   // K is the rotary part that follows the latent, and V is the latent. Both go to one row of one cache.
-  RotateAndCacheArgs latent_attention() {
-    const Tensor q = tensors_.values(dtype_, {tokens_, q_heads_, kMlaUnrotated + head_dim_});
-    const Tensor kv = tensors_.values(dtype_, {tokens_, 1, kMlaLatent + head_dim_});
-    const Cache both = cache(1, kMlaLatent + head_dim_);
-    return {.q = q.slice(2, kMlaUnrotated, head_dim_),
-            .k = kv.slice(2, kMlaLatent, head_dim_),
-            .v = kv.slice(2, 0, kMlaLatent),
-            .cache = {.k = both.rows.slice(3, kMlaLatent, head_dim_),
-                      .v = both.rows.slice(3, 0, kMlaLatent),
-                      .k_token_scales = both.token_scales,
-                      .v_token_scales = token_scales(1)}};
-  }
-
-  void add_norm(int heads, std::optional<RmsNorm>& rms, std::optional<LayerNorm>& layer) {
-    const bool across = keys_.text("norm") == "across";
-    const Tensor weight = tensors_.constants(dtype_, {across ? heads * head_dim_ : head_dim_});
-    if (keys_.text("norm") == "layer") {
-      layer = {weight, tensors_.constants(dtype_, {head_dim_})};
-    } else {
-      rms = {.weight = weight, .across_heads = across};
-    }
+  RotateAndCacheArgs latent_attention(const Tensor& q, int latent) {
+    const int rotary = rope_.rotary_dim();
+    const Tensor kv = tensors_.values(dtype_, {tokens_, 1, latent + rotary});
+    RotateAndCacheArgs args{.q = q, .k = kv.slice(2, latent, rotary), .v = kv.slice(2, 0, latent)};
+    if (keys_.is_set("format")) return args;
+    const Cache both = cache(1, latent + rotary);
+    args.cache = {.k = both.rows.slice(3, latent, rotary),
+                  .v = both.rows.slice(3, 0, latent),
+                  .k_token_scales = both.token_scales,
+                  .v_token_scales = token_scales(1)};
+    return args;
   }
 
   // A rotation without a cache is described in the same way, and leaves the cache out.
+  RotateAndCacheArgs operands_and_caches() {
+    const auto q = [this](int dim) { return tensors_.values(dtype_, {tokens_, q_heads_, dim}); };
+    if (kind_ == "mla")
+      return latent_attention(q(kMlaUnrotated + head_dim_).slice(2, kMlaUnrotated, head_dim_), kMlaLatent);
+    if (kind_ != "cache") return packed_qkv();
+    RotateAndCacheArgs args =
+        keys_.is_set("latent") ? latent_attention(q(head_dim_), keys_.number("latent")) : qkv_and_caches();
+    if (keys_.is_set("format")) args.cache = pages();
+    return args;
+  }
+
+  void add_norm(char operand, const Tensor& input, std::optional<RmsNorm>& rms,
+                std::optional<LayerNorm>& layer) {
+    if (!keys_.is_set("norm") || keys_.text("norm_on").find(operand) == std::string::npos) return;
+    const bool across = keys_.text("norm") == "across";
+    const Tensor weight = tensors_.constants(dtype_, {(across ? input.shape[1] : 1) * input.shape[2]});
+    if (keys_.text("norm") == "layer") {
+      layer = {weight, tensors_.constants(dtype_, {input.shape[2]})};
+    } else {
+      rms = {.weight = weight, .after_rotation = keys_.text("norm") == "after", .across_heads = across};
+    }
+  }
+
   RotateAndCacheArgs step_args() {
-    RotateAndCacheArgs args = kind_ == "mla"     ? latent_attention()
-                              : kind_ == "cache" ? qkv_and_caches()
-                                                 : packed_qkv();
+    RotateAndCacheArgs args = operands_and_caches();
     args.positions = positions();
     if (args.cache.k.data != nullptr) {
       args.slots = slots();
-      if (size_of(keys_.dtype("cache")) == 1 && keys_.text("scales") == "given") {
+      if (keys_.text("format").starts_with("nvfp4") ||
+          (size_of(keys_.dtype("cache")) == 1 && keys_.text("scales") == "given")) {
         args.cache.k_scale = tensors_.scale(0.3F);
         args.cache.v_scale = tensors_.scale(0.7F);
       }
     }
-    if (keys_.is_set("norm")) {
-      add_norm(q_heads_, args.q_norm, args.q_layer_norm);
-      add_norm(k_heads_, args.k_norm, args.k_layer_norm);
-    }
+    add_norm('q', args.q, args.q_norm, args.q_layer_norm);
+    add_norm('k', args.k, args.k_norm, args.k_layer_norm);
+    add_norm('v', args.v, args.v_norm, args.v_layer_norm);
+    if (keys_.is_set("factor")) args.q_factor = tensors_.constants(DType::f32, {tokens_});
     if (keys_.is_set("table"))
       args.table = tensors_.constants(keys_.dtype("table"), {keys_.number("positions"), rope_.rotary_dim()});
     if (keys_.is_set("out")) {
       args.q_out = like(args.q, keys_.dtype("out"));
-      if (size_of(keys_.dtype("out")) == 1) args.q_out_scale = tensors_.scale(0.02F);
+      if (keys_.is_set("q_scales")) {
+        args.q_token_scales = tensors_.values(DType::f32, {tokens_, q_heads_});
+      } else if (size_of(keys_.dtype("out")) == 1) {
+        args.q_out_scale = tensors_.scale(0.02F);
+      }
     }
     if (keys_.is_set("nan")) set_element(args.v, 0, NAN);
     return args;

@@ -34,6 +34,9 @@ ACROSS = "norm=across ulps=1"
 TABLE = "table=bf16 positions=8192"
 PACKED = "call=cache cache=i8 scales=packed"
 MLA = "call=mla q_heads=16 head_dim=64 interleaved=1"
+LATENT = f"{FUSED} norm_on=v k_heads=1 interleaved=1 rotary_dim=64"
+DEEPSEEK = f"{LATENT} latent=512 head_dim=192 rotary_offset=128"
+ABSORBED = f"{LATENT} latent=512 head_dim=576 rotary_offset=512 cache=f8_e4m3 out=f8_e4m3"
 VISION = "tokens=4096 q_heads=16 k_heads=16 head_dim=72"
 FLUX = "tokens=4608 q_heads=24 k_heads=24 interleaved=1"
 BUCKETS = "call=buckets tokens=2048 ulps=16384"  # Sums of f32 that cancel, in an order of their own.
@@ -64,6 +67,7 @@ PTX = {
     "ptx-fp8": Case("tokens=3 call=cache cache=f8_e4m3", executes=("STG.E*.64*", "F2FP.*E4M3*", "MUFU.RCP")),
     "ptx-token-scales": Case("tokens=3 call=cache cache=i8 scales=token nan=1", executes=("*MNMX*.NAN*",)),
     "ptx-scalar": Case("tokens=3 call=cache head_dim=18 cache=i8 scales=token nan=1"),
+    "ptx-groups": Case("tokens=3 call=cache q_heads=1 k_heads=1 format=nvfp4 nan=1", executes=("SHFL.BFLY",)),
     "ptx-team-sums": Case(f"tokens=3 head_dim=96 {FUSED}", executes=("SHFL.DOWN", "BAR.SYNC*")),
     "ptx-dependent": Case("tokens=3 dependent=1", executes=("ACQBULK", "PREEXIT")),
     "ptx-trap": Case("tokens=3 call=cache bad_slot=1", traps=True),
@@ -121,6 +125,10 @@ OTHERS = {
             ("shift-e4m3-scales", "call=shift_cache cache=f8_e4m3 scales=token", 256),
             ("mla-scales", f"{MLA} cache=f8_e4m3 scales=token", 32),
             ("absorbed-mla", "q_heads=16 k_heads=1 head_dim=576 rotary_dim=64 interleaved=1 out=bf16", 32),
+            ("absorbed-q-scales", f"{ABSORBED} q_heads=16 q_scales=1", 32),
+            ("shift-nvfp4", "call=shift_slots format=nvfp4", 256),
+            ("shift-indexer", "call=shift_slots format=indexer_fp8 k_heads=1 rotary_dim=64", 256),
+            ("f32-into-f16", "call=cache dtype=f32 cache=f16", 32),
             ("f32-dim512", "dtype=f32 q_heads=16 k_heads=2 head_dim=512", 32),
             ("q8-bf16-cache", f"{FUSED} out=f8_e4m3", 32),
             ("aligned4", "misalign=4", 32),
@@ -132,8 +140,43 @@ OTHERS = {
     },
 }
 
-CASES = DECODE | PTX | OTHERS
-GROUPS = {"decode": DECODE, "ptx": PTX}
+# The step of each family that needs more than the cases above, with its real heads. Those of the largest
+# models are also split eight ways, as they are served.
+V4 = f"{FUSED} q_heads=64 k_heads=1 head_dim=512 rotary_dim=64 rotary_offset=448 interleaved=1 v=none"
+SCALED_Q = "out=f8_e4m3 q_scales=1"
+INDEXER = f"{FUSED} {SCALED_Q} norm_on=k q_heads=64 k_heads=1 rotary_dim=64 v=none format=indexer_fp8"
+FAMILY_KEYS = {
+    "qwen3.5": f"{FUSED} q_heads=16 k_heads=2 head_dim=256 rotary_dim=64 mrope=1",
+    "gpt-oss": "call=cache q_heads=64 head_dim=64",
+    "glm-4.5": f"{FUSED} q_heads=96 rotary_dim=64",
+    "minimax-m2": f"call=cache {ACROSS} q_heads=48 rotary_dim=64",
+    "gemma4-local": f"{FUSED} norm_on=qkv q_heads=8 k_heads=4 head_dim=256",
+    "gemma4-global": f"{FUSED} norm_on=qkv q_heads=16 k_heads=2 head_dim=512 v=k",
+    "llama4": "call=cache norm=after ulps=1 q_heads=40 interleaved=1",
+    "llama4-nope": "call=cache factor=1 q_heads=40 interleaved=1",
+    "ministral3": "call=cache factor=1",
+    "mistral4": f"{LATENT} latent=256 rotary_offset=64 factor=1",
+    "deepseek3": f"{DEEPSEEK} q_heads=128",
+    "deepseek3-tp8": f"{DEEPSEEK} q_heads=16",
+    "deepseek3-q8": f"{DEEPSEEK} q_heads=128 cache=f8_e4m3 out=f8_e4m3",
+    "absorbed-q8": f"{ABSORBED} q_heads=128",
+    "absorbed-q8-tp8": f"{ABSORBED} q_heads=16",
+    "ds_mla": f"{DEEPSEEK} q_heads=128 format=ds_mla",
+    "ds_mla-tp8": f"{DEEPSEEK} q_heads=16 format=ds_mla",
+    "indexer": f"{INDEXER} norm=layer",
+    "indexer-v4": f"{INDEXER} rotary_offset=64 interleaved=1",
+    "ds_v4": f"{V4} format=ds_v4",
+    "ds_v41": f"{V4} format=ds_v41",
+    "nvfp4": "call=cache format=nvfp4",
+    "nvfp4-norm": f"{FUSED} format=nvfp4",
+}
+FAMILIES = {f"{name}-32": decode(keys, 480, 2) for name, keys in FAMILY_KEYS.items()} | {
+    f"{name}-4096": prefill(f"tokens=4096 {keys}", 100 if name.startswith("nvfp4") else 72)
+    for name, keys in FAMILY_KEYS.items()
+}
+
+CASES = DECODE | PTX | OTHERS | FAMILIES
+GROUPS = {"decode": DECODE, "ptx": PTX, "families": FAMILIES}
 
 # These need the driver that has the peers' kernels. FlashInfer's own angles are f32, and so need small
 # positions to agree with ours. vLLM rounds twice, which is many ulps where a pair's two products cancel.

@@ -17,7 +17,8 @@ Keys::Keys(const std::vector<std::string>& arguments) {
   if (text("cache").empty()) values_["cache"] = text("dtype");
   require_one_of("call", {"rotate", "cache", "mla", "backward", "table", "buckets", "shift", "shift_cache",
                           "shift_slots"});
-  require_one_of("norm", {"0", "1", "across", "layer"});
+  require_one_of("norm", {"0", "1", "after", "across", "layer"});
+  require_one_of("v", {"own", "k", "none"});
   require_one_of("scales", {"given", "token", "packed"});
 }
 

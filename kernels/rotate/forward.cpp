@@ -16,8 +16,8 @@ void run(const Spec& spec, const RotateProblem& problem, const Target& target, c
     case DType::bf16: return launch_tokens_bf16(call, *plan, launcher);
     case DType::f8_e4m3:
     case DType::f8_e5m2:
-    case DType::i8: return launch_tokens_codes(call, *plan, launcher);
     case DType::f4_e2m1:
+    case DType::i8: return launch_tokens_codes(call, *plan, launcher);
     case DType::f8_e8m0:
     case DType::u8:
     case DType::i32:

@@ -65,6 +65,13 @@ struct alignas(16) ShareAngles {
   int32_t table_row;
 };
 
+// Replaces each value by `function(value)`.
+template <int kCount, class Function>
+__device__ __forceinline__ void map_in_place(float* values, const Function& function) {
+  ROPEKIT_UNROLL
+  for (int i = 0; i < kCount; ++i) values[i] = function(values[i]);
+}
+
 // Unrolled, so that arrays indexed by head stay in registers.
 template <int kMostHeads, class Visit>
 __device__ __forceinline__ void for_each_head(int heads, const Visit& visit) {

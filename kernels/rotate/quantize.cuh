@@ -1,7 +1,12 @@
-// Between f32 results and the codes of FP8 or int8.
+// Between f32 results and the codes of FP8, FP4 or int8.
 #pragma once
 
 #include "kernels/rotate/head_share.cuh"
+
+#if defined(__CUDA_ARCH_FAMILY_SPECIFIC__) && __CUDA_ARCH_FAMILY_SPECIFIC__ >= 1000
+#define ROPEKIT_CONVERTS_FP4
+#include <cuda_fp4.h>
+#endif
 
 namespace ropekit::detail::gpu {
 
@@ -31,6 +36,49 @@ template <int kWidth>
 __device__ __forceinline__ void decode(const Codes<kWidth>& codes, DType dtype, float* values) {
   with_quantized_type(
       dtype, [&](auto element) { bit_cast<PackedShare<decltype(element), kWidth>>(codes).widen_to(values); });
+}
+
+// A share of e2m1: two vectors of up to eight codes, each with its first in the lowest bits.
+template <int kWidth>
+using Nibbles = Codes<kWidth / 2>;
+
+// The values' magnitudes must be below 7.
+template <int kWidth>
+__device__ __forceinline__ Nibbles<kWidth> encode_nibbles(const float* values) {
+  std::conditional_t<kWidth == 8, uint32_t, uint16_t> halves[2];
+  ROPEKIT_UNROLL
+  for (auto& half : halves) {
+    uint32_t word = 0;
+#ifdef ROPEKIT_CONVERTS_FP4
+    ROPEKIT_UNROLL
+    for (int i = 0; i < kWidth; i += 2)
+      word |= uint32_t{__nv_cvt_float2_to_fp4x2({values[i], values[i + 1]}, __NV_E2M1, cudaRoundNearest)}
+              << 4 * i;
+#else
+    uint32_t rounders = 0;  // Their bits come in with each code, and add up to a constant.
+    ROPEKIT_UNROLL
+    for (int i = kWidth - 1; i >= 0; --i) {
+      word = opaque(word << 1 | bit_cast<uint32_t>(values[i]) >> 31) * 8 +
+             E2M1::magnitude_code(fabsf(values[i]));
+      rounders = rounders * 16 + bit_cast<uint32_t>(+E2M1::kRounder);
+    }
+    word -= rounders;
+#endif
+    half = word;
+    values += kWidth;
+  }
+  return bit_cast<Nibbles<kWidth>>(halves);
+}
+
+// A code's three bits of magnitude, as the last two of an f32's exponent and the first of its mantissa, give
+// its value times 2^-126.
+__device__ __forceinline__ void decode_nibbles(const Nibbles<8>& codes, float* values) {
+  ROPEKIT_UNROLL
+  for (int i = 0; i < 16; ++i) {
+    const auto code_on_top =
+        static_cast<int32_t>(bit_cast<uint32_t>(codes.halves[i / 8]) << (28 - i % 8 * 4));
+    values[i] = multiply(bit_cast<float>(static_cast<uint32_t>(code_on_top >> 6) & 0x81C00000), 0x1p126F);
+  }
 }
 
 // The host refuses a given scale outside this range, within which `Quantizer` is exact.

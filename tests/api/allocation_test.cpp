@@ -39,6 +39,17 @@ struct EveryCall {
     rotate_and_cache(rope, {.k = k, .cache{cache}, .slots = slots, .k_norm = norm}, Host{});
     rotate_and_cache(rope, {.k = k, .cache{.k = codes, .k_token_scales = scales}, .slots = slots}, Host{});
     shift(rope, {.k = codes, .delta = -5, .token_scales = scales}, Host{});
+    const Pages pages{&page_format("nvfp4"), 4};
+    const Tensor memory(others.data(), DType::u8, {1, 288}), one(ids.data(), DType::f32, {1});
+    rotate_and_cache(rope,
+                     {.k = k,
+                      .v = k,
+                      .cache = PagedCache::from_pages(memory, pages, one, one),
+                      .slots = slots,
+                      .v_layer_norm = LayerNorm{},
+                      .write_k = false},
+                     Host{});
+    convert(rope, rope, {.k = memory, .slots = slots, .pages = pages}, Host{});
     rotate_backward(rope,
                     {.forward{.k = k, .k_norm = RmsNorm{Tensor(ids.data(), DType::f32, {64})}},
                      .k{k, other, Tensor(rows.data(), DType::f32, {64})},

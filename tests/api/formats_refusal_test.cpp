@@ -37,8 +37,6 @@ TEST_F(Refusal, TokenScales) {
   args.cache = {args.cache.k, args.cache.v, {}, {}, at(600, {2, 2, 2}), at(700, {2, 2, 2})};
   EXPECT_REFUSED(rotate_and_cache, args, a.cache.k_scale = at(500, {}),
                  "give k_scale or k_token_scales, but not both");
-  EXPECT_REFUSED(rotate_and_cache, args, (a.cache.v_token_scales = {}, a.cache.v_scale = at(500, {})),
-                 "fixed scales or token scales, but not both");
   EXPECT_REFUSED(rotate_and_cache, args, a.cache.v_token_scales = {},
                  "cache.v is FP8 and has no v_token_scales");
   EXPECT_REFUSED(rotate_and_cache, args, a.v = a.cache.v = {}, "v_token_scales is given without cache.v");

@@ -38,9 +38,9 @@ TEST_F(Refusal, ArgumentsOfAnotherSize) {
   const auto expect_of = [&](auto... functions) {
     (expect_args_of_other_sizes_refused(functions, rope_), ...);
   };
-  expect_of(ropekit_rotate, ropekit_rotate_and_cache, ropekit_shift, ropekit_write_table, ropekit_permute,
-            ropekit_rotate_backward, ropekit_rotate_backward_size, ropekit_scores, ropekit_buckets,
-            ropekit_buckets_size, ropekit_first_negative, ropekit_attention_mass,
+  expect_of(ropekit_rotate, ropekit_rotate_and_cache, ropekit_shift, ropekit_convert, ropekit_write_table,
+            ropekit_permute, ropekit_rotate_backward, ropekit_rotate_backward_size, ropekit_scores,
+            ropekit_buckets, ropekit_buckets_size, ropekit_first_negative, ropekit_attention_mass,
             ropekit_attention_mass_size);
   expect_other_sizes_refused<ropekit_smallest_theta_args>("args", [](auto* args) {
     double theta = 0;
@@ -86,6 +86,10 @@ TEST_F(Refusal, InnerStructsOfAnotherSize) {
       "k_norm_options", held_in(ropekit_rotate_and_cache, store, &Step::k_norm_options));
   expect_other_sizes_refused<ropekit_cache_options>(
       "cache_options", held_in(ropekit_rotate_and_cache, store, &Step::cache_options));
+  expect_other_sizes_refused<ropekit_pages>("pages", [](auto* pages) {
+    int64_t bytes = 0;
+    detail::call(ropekit_page_bytes, pages, &bytes);
+  });
   using Backward = ropekit_rotate_backward_args;
   expect_other_sizes_refused<ropekit_rotate_args>(
       "forward", held_in(ropekit_rotate_backward, detail::sized<Backward>(), &Backward::forward));

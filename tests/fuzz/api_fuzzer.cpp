@@ -91,24 +91,55 @@ class Call {
     const DType stored = input_.PickValueInArray({dtype, DType::f8_e5m2, DType::f8_e4m3, DType::i8});
     const bool per_token = stored == DType::i8 || (stored == DType::f8_e4m3 && flag());
 
-    switch (small(0, 6)) {
+    ropekit_page_format format{};
+    ropekit_pages pages{};
+    const bool is_paged = flag();
+    if (is_paged) {
+      format = page_format(
+          input_.PickValueInArray({"ds_mla", "ds_v4", "indexer_fp8", "nvfp4", "nvfp4_linear_nhd"}));
+      for (ropekit_head_format* head : {&format.k, &format.v}) {
+        head->channels = static_cast<int32_t>(number(0));
+        head->group = static_cast<int32_t>(number(head->group != 0 ? 2 : 0));
+        head->tail = static_cast<int32_t>(number(head->tail != 0 ? 2 : 0));
+        head->values = static_cast<int32_t>(number(head->values));
+        head->scales = static_cast<int32_t>(number(head->scales));
+      }
+      format.planes[small(0, 3)][small(1, 3)] += static_cast<int32_t>(number(0));
+      pages = {sizeof pages, &format, static_cast<int32_t>(number(4)), heads, static_cast<int32_t>(number(0)),
+               ROPEKIT_BF16};
+    }
+    const auto keys = [&] { return is_paged ? tensor(DType::u8, {2, 40 * heads * dim}) : rows(stored); };
+    const auto scales_of_keys = [&] { return when(usually(per_token && !is_paged), token_scales); };
+
+    switch (small(0, 7)) {
       case 0: return call(ropekit_rotate, rope, rotation());
       case 1: {
         ropekit_rotate_and_cache_args args = inputs(ropekit_rotate_and_cache_args{});
-        const bool fixed = stored != dtype && !per_token;
-        args.v = activation();
-        args.cache = {rows(stored), rows(stored), when(usually(fixed), scale), when(usually(fixed), scale)};
+        const bool fixed = is_paged ? format.k.scales == ROPEKIT_F8_E4M3 : stored != dtype && !per_token;
+        args.v = maybe(activation);
+        args.cache = {keys(), when(usually(!is_paged), keys), when(usually(fixed), scale),
+                      when(usually(fixed), scale)};
         args.slots = list(seq);
-        const ropekit_cache_options extras{sizeof extras, when(usually(per_token), token_scales),
-                                           when(usually(per_token), token_scales)};
-        args.cache_options = usually(per_token) ? &extras : nullptr;
+        const ropekit_cache_options extras{sizeof extras, scales_of_keys(), scales_of_keys(),
+                                           is_paged ? &pages : nullptr};
+        args.cache_options = usually(true) ? &extras : nullptr;
+        ropekit_norm_options v_kind{sizeof v_kind, 0, 0, {}};
+        args.v_norm = norm(v_kind);
+        args.v_norm_options = &v_kind;
+        args.k_to_cache_only = flag();
+        args.q_factor = maybe([&] { return scales({std::max(batch, 1) * seq}); });
+        args.q_token_scales = maybe([&] { return scales({seq, heads}); });
         return call(ropekit_rotate_and_cache, rope, args);
       }
       case 2:
-        return call(
-            ropekit_shift, rope,
-            ropekit_shift_args{0, rows(stored), number(1), maybe(ids), maybe([&] { return list(seq); }),
-                               when(usually(per_token), token_scales)});
+        return call(ropekit_shift, rope,
+                    ropekit_shift_args{0, keys(), number(1), maybe(ids), maybe([&] { return list(seq); }),
+                                       scales_of_keys(), is_paged ? &pages : nullptr});
+      case 7:
+        return call(ropekit_convert, rope,
+                    ropekit_convert_args{0, rope.get(), keys(), number(1), maybe(ids),
+                                         maybe([&] { return list(seq); }), scales_of_keys(),
+                                         is_paged ? &pages : nullptr});
       case 5: {
         const ropekit_rotate_args forward = rotation();
         const auto of_q = [&] { return when(usually(forward.q.dtype != 0), activation); };

@@ -4,7 +4,7 @@ add_library(parity_suite OBJECT
   decay/attention_test.cpp decay/buckets_test.cpp decay/first_negative_test.cpp decay/scores_test.cpp
   rotate/bad_index_test.cpp rotate/far_offset_test.cpp rotate/fused_test.cpp rotate/permute_test.cpp
   rotate/property_test.cpp rotate/rotate_test.cpp rotate/same_bits_test.cpp rotate/shift_test.cpp
-  rotate/table_test.cpp)
+  rotate/step_test.cpp rotate/table_test.cpp)
 target_link_libraries(parity_suite PUBLIC test_support)
 # Optimising the tests' own bodies takes longer than it saves.
 target_compile_options(parity_suite PRIVATE -O0)

@@ -1,7 +1,7 @@
 // Reaches every instance of every CUDA kernel, and holds each to the oracle. The CPU runs the same calls.
 #include "tests/support/attention_case.hpp"
 #include "tests/support/decay_case.hpp"
-#include "tests/support/scenario.hpp"
+#include "tests/support/step_case.hpp"
 
 namespace ropekit::test {
 namespace {
@@ -66,6 +66,22 @@ void reach_token_kernel(const Device& device, Scenario plain) {
   }
 }
 
+// The instances for the newer families, in both layouts, and the general ones that take what those leave.
+void reach_family_instances(const Device& device, DType dtype) {
+  std::vector<StepCase> steps = family_steps();
+  steps.push_back({.v_dim = 128, .k_cache = DType::f16, .v_cache = DType::bf16});
+  for (StepCase step : steps) {
+    step.dtype = dtype;
+    EXPECT_TRUE(matches_oracle(device, step));
+    if (dtype == DType::f32) continue;
+    // Many tokens are slow to emulate, so they come with one head.
+    step.q_heads = step.kv_heads = 1;
+    step.tokens = filling(device, {}).seq;
+    EXPECT_TRUE(matches_oracle(device, step));
+  }
+  EXPECT_TRUE(moved_keys_match_oracle(device, {.v_dim = 128, .format = "nvfp4"}, false));
+}
+
 // Aligned, the backward pass takes the vector kernel. Misaligned, it and the forward pass are scalar.
 void reach_backward_and_scalar_kernels(const Device& device, Scenario s) {
   s.q_norm = NormChoice{.layer_norm = true};
@@ -112,6 +128,7 @@ TEST_P(EveryKernel, IsReachedAndMatchesTheOracle) {
       reach_scorers(device(), dtype, pairing);
     }
   }
+  for (const DType dtype : kFloatDTypes) reach_family_instances(device(), dtype);
   EXPECT_TRUE(matches_oracle(device(), DecayCase{.num_keys = 9}, {4}));
   EXPECT_TRUE(attention_matches_oracle(device(), {}));
   launch_the_rest(device());

@@ -33,9 +33,11 @@ def test_the_plain_calls_use_every_keyword(method):
 def test_a_method_passes_each_argument_under_its_own_name(method):
     _, *names, _ = inspect.signature(method).parameters
     with mock.patch.object(_route.Method, "call", autospec=True, return_value=(None, None)) as call:
-        method(ROPE, **{name: name for name in names})
+        method(ROPE, **{name: False if name == "write_k" else name for name in names})
     called, _, given, _ = call.call_args.args
-    expected = {name: name for name in names} | ({"q": None, "q_in": "q"} if "q_out" in names else {})
+    expected = {name: name for name in names if name != "write_k"}
+    if "q_out" in names:
+        expected |= {"q": None, "q_in": "q", "k": None, "k_in": "k"}
     assert dict(zip((name for name, *_ in called.arguments), given, strict=True)) == expected
     assert expected.keys() <= {row.source.partition(".")[0] for row in called.operation.rows}
 

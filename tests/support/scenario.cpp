@@ -144,6 +144,7 @@ double half_ulp(DType dtype, double value) {
     case DType::bf16: return spacing(7, -126);
     case DType::f8_e4m3: return spacing(3, -6);
     case DType::f8_e5m2: return spacing(2, -14);
+    case DType::f4_e2m1: return spacing(1, 0);
     case DType::i8: return 0.5;
     default: return 0;
   }

@@ -44,15 +44,29 @@ void expect_same_rounding(DType dtype) {
   }
 }
 
-TEST(Rounding, ATokenScaleIsTheTrueQuotient) {
-  for (const DType dtype : {DType::i8, DType::f8_e4m3}) {
+TEST(Rounding, AScaleIsTheTrueQuotient) {
+  for (const auto& [dtype, limit] :
+       {std::pair(DType::i8, 127.0F), {DType::f8_e4m3, 448.0F}, {DType::f4_e2m1, 6.0F}}) {
     for (const uint32_t binade : {bit_cast<uint32_t>(1.0F), bit_cast<uint32_t>(0x1p127F)}) {
       int wrong = 0;
       for (uint32_t mantissa = 0; mantissa < 1U << 23; ++mantissa) {
         const auto largest = bit_cast<float>(binade + mantissa);
-        wrong += token_scale(largest, dtype) != largest / (dtype == DType::i8 ? 127.0F : 448.0F) ? 1 : 0;
+        wrong += LargestCode::of(dtype).divide(largest) != largest / limit ? 1 : 0;
       }
       EXPECT_EQ(wrong, 0);
+    }
+  }
+}
+
+TEST(Rounding, E2M1IsTheOracles) {
+  for (uint32_t high = 0; high < 1U << 16; ++high) {
+    for (const uint32_t low : {0U, 1U, 0xFFFFU}) {
+      const auto value = bit_cast<float>(high << 16 | low);
+      if (std::isnan(value)) continue;
+      uint8_t expected = 0;
+      reference::store(&expected, DType::f4_e2m1, 0, value);
+      ASSERT_EQ(E2M1::from(value).bits, expected) << value;
+      ASSERT_EQ(E2M1{expected}.widen(), reference::load(&expected, DType::f4_e2m1));
     }
   }
 }

@@ -1,9 +1,7 @@
 // The kernel for every rotation, cache write and shift that the token kernel leaves.
 #include "kernels/launch.hpp"
 #include "kernels/rotate/forward.hpp"
-#include "kernels/rotate/quantize.cuh"
-#include "kernels/rotate/scalar/steps.cuh"
-#include "ropekit/detail/rotate/token_scale.hpp"
+#include "kernels/rotate/scalar/groups.cuh"
 
 namespace ropekit::detail::gpu {
 
@@ -12,18 +10,14 @@ struct ScalarParams {
   PositionsAndAngles source;
   Operand operands[3];
   Paging paging;
+  Heads q_factor;
   DType dtype;
+  bool shifts;
   bool shifts_slots;
   bool dependent_launch;
   uint32_t* fault;
 };
-
-// Where a token lies in a tensor or a cache.
-struct TokenRow {
-  int64_t block;
-  int64_t row;
-  bool exists;
-};
+static_assert(sizeof(ScalarParams) <= 4096, "a kernel's parameters are limited to 4 KiB");
 
 static __device__ __forceinline__ TokenRow row_in_cache(const ScalarParams& p, int64_t token) {
   const int64_t slot = token < p.paging.count ? p.paging.slots[token] : -1;
@@ -32,19 +26,22 @@ static __device__ __forceinline__ TokenRow row_in_cache(const ScalarParams& p, i
   return {slot / p.paging.block_size, slot % p.paging.block_size, true};
 }
 
-// What is rounded to a code. A head whose scale is NaN is stored as zeros.
-static __device__ __forceinline__ float divided(float value, float scale) {
-  const Quantizer quantizer(scale);
-  return is_nan(scale) ? 0 : quantizer.divide(quantizer.brought_in_range(value));
+static __device__ __forceinline__ int64_t stride_of(DType dtype, int64_t channel_stride) {
+  return channel_stride != 0 ? channel_stride : dtype == DType::f32 ? 4 : is_quantized(dtype) ? 1 : 2;
 }
 
-// Stores one result. `original` is its input if nothing has changed it, whose bits a copy keeps, and null
-// otherwise.
-static __device__ __forceinline__ void store_result(const Output& to, char* head, int channel, float value,
+// Stores one result. `original` is its input if nothing has changed it and it has this dtype, since a copy
+// keeps its bits. Otherwise it is null.
+static __device__ __forceinline__ void store_result(char* to, DType dtype, float value,
                                                     const char* original) {
-  if (original == nullptr || is_quantized(to.dtype)) return write_element(head, to.dtype, channel, value);
-  const int size = to.dtype == DType::f32 ? 4 : 2;
-  for (int byte = channel * size; byte < (channel + 1) * size; ++byte) head[byte] = original[byte];
+  if (original == nullptr || is_quantized(dtype)) return write_element(to, dtype, 0, value);
+  for (int byte = 0; byte < stride_of(dtype, 0); ++byte) to[byte] = original[byte];
+}
+
+static __device__ __forceinline__ bool is_usable_scale(const ScalarParams& p, float given) {
+  const bool is_usable = place_among_scales(given) <= place_among_scales(kLargestScale);
+  if (!is_usable) report(p.fault, ROPEKIT_FAULT_SCALE);
+  return is_usable;
 }
 
 static __global__ void __launch_bounds__(kScalarWarps* kWarpLanes, 1)
@@ -53,31 +50,59 @@ static __global__ void __launch_bounds__(kScalarWarps* kWarpLanes, 1)
   if (operand.heads == 0) return;
   await_earlier_work(p.dependent_launch);
   const Norm& norm = operand.norm;
-  const bool is_v = operand.out.data == nullptr;
+  const bool is_v = blockIdx.y == 2, has_factor = blockIdx.y == 0 && p.q_factor.data != nullptr;
+  const bool has_cache = operand.cache.data != nullptr;
   const TokenRow token{blockIdx.x / p.source.seq, blockIdx.x % p.source.seq, true};
-  const TokenRow cached =
-      operand.cache.data != nullptr || p.shifts_slots ? row_in_cache(p, blockIdx.x) : TokenRow{};
+  const TokenRow cached = has_cache || p.shifts_slots ? row_in_cache(p, blockIdx.x) : TokenRow{};
   const TokenRow own = p.shifts_slots ? cached : token;
-  const TokenCells cells(p.spec, p.source, is_v ? Channels{operand.dim, 0, 0, false} : Channels::of(p.spec),
-                         token.block, token.row, p.fault);
+  const Channels channels{operand.dim, is_v ? 0 : p.spec.pairs,
+                          is_v ? 0 : p.spec.rotary_offset - operand.first_channel, p.spec.interleaved};
+  const TokenCells cells(p.spec, p.source, channels, token.block, token.row, p.fault);
   if (!cells.usable || !own.exists) return;
 
-  // The token scales belong to the cache, or in a shift to the keys themselves.
-  const TokenRow scaled = p.source.shifts() ? own : cached;
-  const bool has_token_scales = operand.token_scales.data != nullptr && scaled.exists;
+  // Scales and strides belong to the cache, or without one to the output. In a shift that is the input too.
+  const TokenRow encoded = has_cache ? cached : own;
+  const bool finds_scales = operand.token_scales.data != nullptr && encoded.exists;
+  const bool has_groups = finds_scales && operand.groups.size != 0,
+             has_token_scales = finds_scales && !has_groups;
+  const int64_t input_stride = stride_of(p.dtype, p.shifts ? operand.channel_stride : 0);
+  const auto input = [&](int head, int channel) {
+    return operand.in.at(own.block, own.row, head) + channel * input_stride;
+  };
   const auto norm_input = [&](int head, const Cell& cell, float* values) {
-    cell.for_each([&](int m, int channel) {
-      values[m] = read_element(operand.in.at(own.block, own.row, head), p.dtype, channel);
-    });
+    cell.for_each([&](int m, int channel) { values[m] = read_element(input(head, channel), p.dtype, 0); });
     if (norm.order != NormOrder::before_rotation) cell.rotate(values);
   };
   const NormMeasure measure(cells, norm, operand.heads, operand.dim, norm_input);
   HeadStatistics statistics = norm.across_heads ? measure.across() : HeadStatistics{};
+  const auto find_results = [&](int head, const Cell& cell, float* values) {
+    if (p.shifts && has_groups) {
+      cell.for_each([&](int m, int channel) { values[m] = read_grouped(operand, own, head, channel); });
+      return cell.rotate(values);
+    }
+    norm_input(head, cell, values);
+    if (norm.order != NormOrder::none) {
+      cell.for_each([&](int m, int channel) {
+        const float bias = norm.bias != nullptr
+                               ? read_element(norm.bias, norm.f32_bias ? DType::f32 : p.dtype, channel)
+                               : -0.0F;
+        values[m] = multiply_add(
+            statistics(values[m]),
+            gain_at(norm, p.dtype, channel + (norm.across_heads ? head * operand.dim : 0)), bias);
+      });
+      if (norm.order == NormOrder::before_rotation) cell.rotate(values);
+    }
+    if (!has_factor) return;
+    const float factor = *reinterpret_cast<const float*>(p.q_factor.at(own.block, own.row, head));
+    cell.for_each([&](int m, int /*channel*/) { values[m] = multiply(values[m], factor); });
+  };
 
+  // Groups are encoded from shared memory, since a byte or a scale may serve the cells of several lanes.
+  float* const staged =
+      has_groups ? reinterpret_cast<float*>(dynamic_shared()) + threadIdx.y * operand.dim : nullptr;
+  const int first_place = operand.out.data == nullptr ? 1 : 0;
+  const int end_place = (has_cache && cached.exists ? 2 : 1) - (has_groups ? 1 : 0);
   for (int head = threadIdx.y; head < operand.heads; head += kScalarWarps) {
-    float* const own_scale =
-        has_token_scales ? reinterpret_cast<float*>(operand.token_scales.at(scaled.block, scaled.row, head))
-                         : nullptr;
     if (norm.order != NormOrder::none && !norm.across_heads) statistics = measure.of_head(head);
 
     // With token scales, a first pass only finds the largest result.
@@ -87,64 +112,64 @@ static __global__ void __launch_bounds__(kScalarWarps* kWarpLanes, 1)
     for (int pass = has_token_scales ? 0 : 1; pass < 2; ++pass) {
       cells.for_each(head, [&](const Cell& cell) {
         float values[2];
-        norm_input(head, cell, values);
-        if (norm.order != NormOrder::none) {
-          cell.for_each([&](int m, int channel) {
-            const float bias = norm.bias != nullptr
-                                   ? read_element(norm.bias, norm.f32_bias ? DType::f32 : p.dtype, channel)
-                                   : -0.0F;
-            values[m] = multiply_add(
-                statistics(values[m]),
-                gain_at(norm, p.dtype, channel + (norm.across_heads ? head * operand.dim : 0)), bias);
-          });
-          if (norm.order == NormOrder::before_rotation) cell.rotate(values);
-        }
+        find_results(head, cell, values);
         if (pass == 0)
           return cell.for_each(
               [&](int m, int /*channel*/) { largest = max_or_nan(largest, fabsf(values[m])); });
-        const char* original =
-            cell.is_pair || norm.order != NormOrder::none ? nullptr : operand.in.at(own.block, own.row, head);
+        if (has_groups) cell.for_each([&](int m, int channel) { staged[channel] = values[m]; });
+        const bool is_changed = cell.is_pair || norm.order != NormOrder::none || has_factor;
         ROPEKIT_NO_UNROLL
-        for (int place = is_v ? 1 : 0; place < (operand.cache.data != nullptr && cached.exists ? 2 : 1);
-             ++place) {
+        for (int place = first_place; place < end_place; ++place) {
           const Output& to = place == 0 ? operand.out : operand.cache;
           char* data = place == 0 ? to.at(own.block, own.row, head) : to.at(cached.block, cached.row, head);
+          const int64_t stride = stride_of(to.dtype, place == 0 && has_cache ? 0 : operand.channel_stride);
           const bool divides = is_quantized(to.dtype);
           const float scale = divides && has_token_scales ? computed_scale : to.scale_of(head);
-          if (!has_token_scales && place_among_scales(scale) > place_among_scales(kLargestScale))
-            return report(p.fault, ROPEKIT_FAULT_SCALE);
+          if (!has_token_scales && !is_usable_scale(p, scale)) return;
           cell.for_each([&](int m, int channel) {
             const float value = divides ? divided(values[m], scale) : values[m];
-            store_result(to, data, channel, value, original);
-            if (!has_token_scales || !p.source.shifts()) return;
+            store_result(data + channel * stride, to.dtype, value,
+                         is_changed || to.dtype != p.dtype ? nullptr : input(head, channel));
+            if (!has_token_scales || !p.shifts) return;
             unrounded += whole_square(value, p.dtype);
-            rounded += whole_square(read_element(data, p.dtype, channel), p.dtype);
+            rounded += whole_square(read_element(data + channel * stride, p.dtype, 0), p.dtype);
           });
         }
       });
       if (pass != 0) break;
       largest = max_over_team(largest, threadIdx.x, kWarpLanes);
-      computed_scale = token_scale(largest, p.source.shifts() ? p.dtype : operand.cache.dtype);
+      computed_scale =
+          group_scale(largest, LargestCode::of_byte(operand.encoded().dtype).divide(largest), operand.groups);
+    }
+    if (has_groups) {
+      __syncwarp();
+      if (const float given = operand.encoded().scale_of(head); is_usable_scale(p, given))
+        write_groups(operand, encoded, head, given, staged);
+      __syncwarp();
     }
     if (!has_token_scales) continue;
     unrounded = sum_over_team(unrounded, threadIdx.x, kWarpLanes);
     rounded = sum_over_team(rounded, threadIdx.x, kWarpLanes);
+    float& scale = *reinterpret_cast<float*>(operand.token_scales.at(encoded.block, encoded.row, head));
     if (threadIdx.x == 0)
-      *own_scale =
-          p.source.shifts() ? shifted_scale(*own_scale, computed_scale, unrounded, rounded) : computed_scale;
+      scale = p.shifts ? shifted_scale(scale, computed_scale, unrounded, rounded) : computed_scale;
   }
 }
 
 void launch_scalar(const RotationCall& call, const Launcher& launcher) {
   const RotateProblem& problem = call.problem;
-  Grid grid = line_of_blocks(problem.tokens(), dim3(kWarpLanes, kScalarWarps));
+  const auto staged = [](const Operand& operand) { return operand.groups.size != 0 ? operand.dim : 0; };
+  Grid grid = line_of_blocks(problem.tokens(), dim3(kWarpLanes, kScalarWarps),
+                             sizeof(float) * kScalarWarps * std::max(staged(problem.k), staged(problem.v)));
   grid.blocks.y = problem.v.heads != 0 ? 3 : 2;
   launcher.launch_dependent(listed<scalar_forward_kernel>, grid,
                             ScalarParams{call.spec,
                                          PositionsAndAngles::of(call.spec, problem),
                                          {problem.q, problem.k, problem.v},
                                          problem.paging,
+                                         problem.q_factor,
                                          problem.dtype,
+                                         problem.shifts(),
                                          problem.operation == Operation::shift_slots,
                                          call.dependent_launch,
                                          call.fault});

@@ -61,8 +61,8 @@ class BlockAngles {
   }
 
   // After the block's barrier, gives the angles of this thread's share.
-  [[nodiscard]] __device__ __forceinline__ ShareAngles<K::kWidth> collect() const {
-    return shared()[place_.column()];
+  [[nodiscard]] __device__ __forceinline__ ShareAngles<K::kWidth> collect(const Shares<K>& shares) const {
+    return shared()[shares.column];
   }
 
   // Replaces them by one head's own.

@@ -1,9 +1,8 @@
 // How the token kernel finds a token's row in a cache, and stores a share there in the cache's format.
 #pragma once
 
-#include "kernels/rotate/quantize.cuh"
 #include "kernels/rotate/token/across.cuh"
-#include "ropekit/detail/rotate/token_scale.hpp"
+#include "kernels/rotate/token/groups.cuh"
 
 namespace ropekit::detail::gpu {
 
@@ -15,7 +14,12 @@ class CacheRow {
   using Packed = typename K::Packed;
 
   __device__ __forceinline__ CacheRow(const CallParams& p, const Place<K>& place, const Shares<K>& shares)
-      : p_(p), place_(place), shares_(shares), operand_(shares.operand), across_(p, place, shares) {}
+      : p_(p),
+        place_(place),
+        shares_(shares),
+        operand_(shares.operand),
+        across_(p, place, shares),
+        groups_(place, shares) {}
 
   // Starts the loads of the token's slot, and of each head's given scale.
   __device__ __forceinline__ void request() {
@@ -38,8 +42,8 @@ class CacheRow {
       }
       row = {slot_.low(), p_.by_page_size.quotient(slot_.low())};
     }
-    first_ = address_of(operand_.cache, row, shares_.first_head) +
-             shares_.channel * (shares_.needs(kQuantizedCache) ? 1 : kSize);
+    first_ = address_of(operand_.cache, row, shares_.first_head) + offset_in_head();
+    if (shares_.needs(kGroups)) groups_.locate(row);
     if (shares_.needs(kTokenScales)) token_scale_ = address_of(operand_.scales, row, shares_.first_head);
   }
 
@@ -47,15 +51,29 @@ class CacheRow {
   __device__ __forceinline__ void load(Packed* held) {
     locate();
     shares_.for_each_head(stored_, [&](int h) {
-      held[h] = Packed::load(head_at(first_, h, operand_.cache), shares_.gap * kSize,
+      const char* share = head_at(first_, h, operand_.cache);
+      if constexpr (K::kHoldsCodes && K::has(kAnyRule)) {
+        if (has_nibbles()) {
+          const auto nibbles = Nibbles<8>::load(share, shares_.gap / 2);
+          held[h] = bit_cast<Packed>(PaddedNibbles{nibbles, {}});
+          return;
+        }
+      }
+      held[h] = Packed::load(share, shares_.gap * kSize,
                              shares_.needs(K::kHoldsCodes ? kCacheByWords : kActivationsByWords));
     });
+    if (K::kHoldsCodes && shares_.needs(kGroups)) groups_.request(stored_);
     if (K::kHoldsCodes && shares_.needs(kTokenScales) && place_.rank == 0) request_scales(token_scale_);
   }
 
-  __device__ __forceinline__ void widen(const Packed& packed, float* values) const {
+  __device__ __forceinline__ void widen(int h, const Packed& packed, float* values) const {
     if constexpr (K::kHoldsCodes) {
-      decode(packed, operand_.cache_dtype, values);
+      if (!has_nibbles()) {
+        decode(packed, operand_.cache_dtype, values);
+      } else if constexpr (K::has(kAnyRule)) {
+        decode_nibbles(bit_cast<PaddedNibbles>(packed).nibbles, values);
+      }
+      if (shares_.needs(kGroups)) groups_.multiply_codes(h, values);
     } else {
       packed.widen_to(values);
     }
@@ -91,8 +109,26 @@ class CacheRow {
                    shares_.needs(kActivationsByWords));
   }
 
+  // Stores it in a cache of another float, or in one whose channels lie apart.
+  __device__ __forceinline__ void convert(int h, const float* values) const {
+    if (h >= stored_) return;
+    char* share = head_at(first_, h, operand_.cache);
+    const int stride = shares_.more().channel_stride;
+    with_float_type(operand_.cache_dtype, [&](auto element) {
+      using Stored = decltype(element);
+      if (shares_.more().by_elements == 0)
+        return PackedShare<Stored, K::kWidth>::from(values).store(share, shares_.gap * stride);
+      ROPEKIT_UNROLL
+      for (int i = 0; i < K::kValues; ++i) {
+        const int channel = i % K::kWidth + i / K::kWidth * static_cast<int>(shares_.gap);
+        *reinterpret_cast<Stored*>(advance(share, channel, stride)) = narrow<Stored>(values[i]);
+      }
+    });
+  }
+
   // Stores it as codes. They are rounded from the f32 values, so that they are rounded once.
   __device__ __forceinline__ void quantize(int h, float* values, bool is_normalized) const {
+    if (shares_.needs(kGroups)) return quantize_groups(h, values, is_normalized);
     float scale = 1;
     if (shares_.needs(kTokenScales)) {
       scale = divide_by_token_scale(h, values, is_normalized);
@@ -109,15 +145,50 @@ class CacheRow {
  private:
   static constexpr unsigned kSize = sizeof(typename K::Element);
 
+  // A shift holds four-bit codes in the room of a share of bytes.
+  struct PaddedNibbles {
+    Nibbles<8> nibbles;
+    Nibbles<8> unused;
+  };
+
   // Only a quantised output or shift has none.
   [[nodiscard]] __device__ __forceinline__ bool has_slots() const {
     return !K::has(kQuantizedCache) || shares_.needs(kSlots);
   }
 
-  template <class Function>
-  static __device__ __forceinline__ void map(float* values, const Function& function) {
-    ROPEKIT_UNROLL
-    for (int i = 0; i < K::kValues; ++i) values[i] = function(values[i]);
+  [[nodiscard]] __device__ __forceinline__ bool has_nibbles() const {
+    return K::has(kAnyRule) && operand_.cache_dtype == DType::f4_e2m1;
+  }
+  [[nodiscard]] __device__ __forceinline__ bool holds_tail() const {
+    return shares_.needs(kTail) && shares_.rotates;
+  }
+
+  // The bytes from the start of a cached head to this thread's first vector.
+  [[nodiscard]] __device__ __forceinline__ int64_t offset_in_head() const {
+    const unsigned channel = shares_.channel;
+    if (shares_.needs(kConvertedCache)) return static_cast<int>(channel) * shares_.more().channel_stride;
+    if (holds_tail()) return 2 * channel - operand_.rotary.offset;
+    return has_nibbles() ? channel / 2 : channel * (shares_.needs(kQuantizedCache) ? 1 : kSize);
+  }
+
+  __device__ __forceinline__ void quantize_groups(int h, float* values, bool is_normalized) const {
+    char* share = head_at(first_, h, operand_.cache);
+    const bool stores_codes = h < stored_ && !holds_tail();
+    if (h < stored_ && holds_tail())
+      PackedShare<__nv_bfloat16, K::kWidth>::from(values).store(share, 2 * shares_.gap);
+    bool is_void[2];
+    groups_.divide(h, stores_codes, shares_.needs(kGivenScale) ? nth(scales_, h) : 1, is_normalized, values,
+                   is_void);
+    const auto store = [&](auto codes, unsigned gap) {
+      if (is_void[0]) codes.halves[0] = {};
+      if (is_void[1]) codes.halves[1] = {};
+      if (stores_codes) codes.store(share, gap, shares_.needs(kCacheByWords));
+    };
+    if constexpr (K::has(kAnyRule)) {
+      if (has_nibbles()) return store(encode_nibbles<K::kWidth>(values), shares_.gap / 2);
+    }
+    store(encode<K::kWidth>(values, K::has(kAnyRule) ? operand_.cache_dtype : DType::f8_e4m3, true),
+          shares_.gap);
   }
 
   __device__ __forceinline__ void request_scales(const char* first) {
@@ -132,7 +203,7 @@ class CacheRow {
     uint32_t farthest = 0;
     shares_.for_each_head(stored_, [&](int h) {
       farthest = greater(farthest, place_among_scales(scales_[h]));
-      if (shares_.needs(kNorm)) scales_[h] = reciprocal_of(scales_[h]);
+      if (shares_.needs(kNorm) && !shares_.needs(kGroups)) scales_[h] = reciprocal_of(scales_[h]);
     });
     if (farthest <= place_among_scales(+kLargestScale)) return;
     stored_ = 0;
@@ -141,11 +212,11 @@ class CacheRow {
 
   __device__ __forceinline__ void divide_by_given_scale(int h, float* values, bool is_normalized) const {
     const float scale = nth(scales_, h);
-    if (is_normalized) return map(values, [&](float x) { return multiply(x, scale); });
+    if (is_normalized) return map_in_place<K::kValues>(values, [&](float x) { return multiply(x, scale); });
     const Quantizer quantizer(scale);
     if (!quantizer.is_in_range(largest_magnitude<K::kValues>(values)))
-      map(values, [&](float x) { return quantizer.brought_in_range(x); });
-    map(values, [&](float x) { return quantizer.divide(x); });
+      map_in_place<K::kValues>(values, [&](float x) { return quantizer.brought_in_range(x); });
+    map_in_place<K::kValues>(values, [&](float x) { return quantizer.divide(x); });
   }
 
   // Returns the scale, which is NaN for a head that is not all finite.
@@ -157,8 +228,9 @@ class CacheRow {
     const float scale = token_scale(largest, operand_.cache_dtype);
     if (!K::kHoldsCodes && (!is_piece || shares_.first_head + h == 0)) store_token_scale(h, scale);
     const Quantizer quantizer(scale);
-    map(values,
-        [&](float x) { return is_normalized ? multiply(x, quantizer.reciprocal()) : quantizer.divide(x); });
+    map_in_place<K::kValues>(values, [&](float x) {
+      return is_normalized ? multiply(x, quantizer.reciprocal()) : quantizer.divide(x);
+    });
     return scale;
   }
 
@@ -187,6 +259,7 @@ class CacheRow {
   const Shares<K>& shares_;
   const OperandParams& operand_;
   AcrossHeads<K> across_;
+  GroupScales<K> groups_;
   int stored_ = shares_.own_heads;  // The heads that have a row.
   PendingIndex slot_{-1};
   float scales_[K::kHeads];  // Those that were given, or in a shift those that the keys had.

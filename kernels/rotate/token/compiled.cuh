@@ -26,15 +26,15 @@ struct Compiled {
 template <class K>
 class Needs {
  public:
-  __device__ __forceinline__ explicit Needs(Features needed) : needed_(needed) {}
+  __device__ __forceinline__ explicit Needs(uint32_t needed) : needed_(needed) {}
 
   // Whether any of these is needed. It is a constant if the instance has none of them.
   __device__ __forceinline__ bool operator()(Features any) const {
-    return K::has(any) && opaque(needed_ & any & K::kFeatures) != 0;
+    return K::has(any) && opaque(needed_ & in_one_word(any & K::kFeatures)) != 0;
   }
 
  private:
-  Features needed_;
+  uint32_t needed_;
 };
 
 }  // namespace ropekit::detail::gpu

@@ -1,6 +1,6 @@
 // The token kernel: the whole step before attention, for each of Q, K and V. It loads a share of a head,
-// normalizes it, rotates it, and stores it in an output, a cache or both. plan.hpp says which thread takes
-// which share, and instances.hpp which steps each instance is compiled with.
+// normalizes it, rotates it, scales it, and stores it in an output, a cache or both. plan.hpp says which
+// thread takes which share, and instances.hpp which steps each instance is compiled with.
 #pragma once
 
 #include <utility>
@@ -10,6 +10,7 @@
 #include "kernels/rotate/token/activations.cuh"
 #include "kernels/rotate/token/angles.cuh"
 #include "kernels/rotate/token/cache.cuh"
+#include "kernels/rotate/token/factor.cuh"
 #include "kernels/rotate/token/norm.cuh"
 
 namespace ropekit::detail::gpu {
@@ -26,7 +27,7 @@ constexpr int kResidentBlocks = K::kDecode                            ? 0
 #endif
 
 template <class K>
-static __global__ void __launch_bounds__(kMaxTokenWarps* kWarpLanes, kResidentBlocks<K>)
+static __global__ void __launch_bounds__(most_block_warps(K::kWidth) * kWarpLanes, kResidentBlocks<K>)
     token_kernel(const __grid_constant__ typename K::Params p) {
   // Locate: which token, which heads, and which share of each.
   const Place<K> place(p);
@@ -41,6 +42,7 @@ static __global__ void __launch_bounds__(kMaxTokenWarps* kWarpLanes, kResidentBl
   const Shares<K> shares(p, place);
   Activations<K> activations(place, shares);
   ShareNorm<K> norm(p, place, shares);
+  HeadFactors<K> factors(place, shares);
   CacheRow<K> cache(p, place, shares);
   typename K::Packed held[K::kHeads];
 
@@ -48,6 +50,7 @@ static __global__ void __launch_bounds__(kMaxTokenWarps* kWarpLanes, kResidentBl
   await_earlier_work(p.dependent_launch);
   if (finds_angles) block_angles.request();
   cache.request();
+  factors.request();
   shares.needs(kReadsCache) ? cache.load(held) : activations.load(held);
 
   // Share what the block's warps work out for each other: the angles, and any statistic across heads.
@@ -55,7 +58,7 @@ static __global__ void __launch_bounds__(kMaxTokenWarps* kWarpLanes, kResidentBl
   norm.prepare(held);
   cache.prepare(held);
   K::kDecode ? meet_from_any_branch(p.block_threads) : __syncthreads();
-  ShareAngles<K::kWidth> angles = block_angles.collect();
+  ShareAngles<K::kWidth> angles = block_angles.collect(shares);
   const bool is_v = shares.is_v();
   const int usable_heads = is_v || angles.table_row >= 0 ? shares.own_heads : 0;
   activations.collect(usable_heads);
@@ -67,21 +70,26 @@ static __global__ void __launch_bounds__(kMaxTokenWarps* kWarpLanes, kResidentBl
   with_constant(shares.needs(kNorm), [&](auto normalizes) {
     constexpr bool kNormalizes = decltype(normalizes)::value;
     const bool keeps_dtype = !K::has(kQuantizedCache) || shares.needs(kOutput | kCopiedCache);
-    const bool shuffles = kNormalizes || K::has(kTokenScales);
+    const bool shuffles = kNormalizes || K::has(kTokenScales | kGroups);
     shares.unroll_or_loop_over_heads(shuffles ? shares.heads : usable_heads, [&](int h) {
       typename K::Packed packed = take_first(held);
       float values[K::kValues];
-      cache.widen(packed, values);
+      cache.widen(h, packed, values);
       if (shares.needs(kHeadTables)) block_angles.collect_for_head(shares, h, angles);
       const bool norm_is_last = kNormalizes && shares.needs(kNormAfter);
       if (kNormalizes && !norm_is_last) norm.apply(h, values, cache.norm_factor(h));
       if (kNormalizes || shares.rotates) {  // Otherwise the share keeps its bits, even a NaN's.
-        shares.rotate(values, angles.of);
+        if (!(kNormalizes && shares.needs(kNormAlone))) shares.rotate(values, angles.of);
         if (norm_is_last) norm.apply(h, values, cache.norm_factor(h));
+        if (keeps_dtype && !shares.needs(kFactor)) packed = K::Packed::from(values);
+      }
+      if (shares.needs(kFactor)) {
+        factors.apply(h, values);
         if (keeps_dtype) packed = K::Packed::from(values);
       }
       if (keeps_dtype) activations.store(h, packed);
       if (shares.needs(kCopiedCache)) cache.copy(h, packed);
+      if (shares.needs(kConvertedCache)) cache.convert(h, values);
       if (shares.needs(kQuantizedCache)) cache.quantize(h, values, kNormalizes);
     });
   });
@@ -92,6 +100,7 @@ void launch_instance(const RotationCall& call, const TokenPlan& plan, const Laun
   constexpr Instance kInstance = kInstances[kIndex];
   if constexpr (kInstance.element_size == sizeof(T)) {
     using K = Compiled<T, kInstance.width, kInstance.layout == Layout::decode, kInstance.features>;
+    static_assert(sizeof(typename K::Params) <= 4096, "a kernel's parameters are limited to 4 KiB");
     const Grid grid{dim3(static_cast<unsigned>(plan.token_blocks), plan.blocks_per_token),
                     dim3(kWarpLanes, plan.block_warps)};
     launcher.launch_dependent(listed<token_kernel<K>>, grid, typename K::Params(call, plan));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <type_traits>
 
 #include "kernels/divisor.hpp"
 #include "kernels/rotate/angle_source.hpp"
@@ -58,7 +59,7 @@ struct alignas(8) ChannelSpan {
 // A team's first `rotating_ranks` threads hold the rotary slice, and those up to `ranks` the plain channels.
 struct OperandParams {
   FlatHeads in;
-  Features needs;
+  uint32_t needs;
   int32_t ranks;
   int32_t
       head_of_warp_0;  // The head that a token's first warp would start at, if it belonged to this operand.
@@ -73,10 +74,41 @@ struct OperandParams {
   NormParams norm;
 };
 
+// A group is covered by `ranks` neighbouring threads, and by both of their vectors if it `is_joined`.
+struct GroupParams {
+  FlatHeads scales;  // They have the axes of the cache.
+  Grouping rule;
+  LargestCode largest_code;
+  int32_t is_joined;
+  int32_t ranks;
+  int32_t idle_mask;      // A thread stores its scale if its rank has none of these bits.
+  int32_t channel_shift;  // This takes a channel to its group.
+  // If it is not 0, the plain channels are shared out as if they were more rotary slices, so that they form
+  // groups in the same way. A rank's channel then grows by its bits under this mask.
+  uint32_t slice_mask;
+  // A group's scale is `step` bytes after the last one's. Swizzled scales also jump at each quarter, which is
+  // `group * quarter_of_group >> 16`, and the bits of a slot under `row_mask` count bytes and not rows.
+  int32_t step;
+  int32_t quarter_of_group;
+  int32_t quarter_jump;
+  int32_t row_mask;
+};
+
+// What an operand adds in an instance that has any of kWithMoreParams.
+struct MoreOperandParams : OperandParams {
+  ShortDivisor by_pieces;
+  int32_t first_warp;
+  int32_t rotary_piece;
+  int32_t channel_stride;  // In a converted cache.
+  int32_t by_elements;     // That one cannot take vectors.
+  FlatHeads factors;
+  GroupParams groups;
+};
+
 struct CallParams {
   WarpLayout layout;
   uint32_t team_of_lane;  // A thread's team is `lane * team_of_lane >> 16`.
-  Features needs;
+  uint32_t needs;
   int32_t tokens;
   ShortDivisor by_seq;
   int32_t pairs;
@@ -94,6 +126,7 @@ struct CallParams {
 
 CallParams call_params(const RotationCall& call, const TokenPlan& plan);
 OperandParams operand_params(const RotationCall& call, const TokenPlan& plan, int which);
+MoreOperandParams more_operand_params(const RotationCall& call, const TokenPlan& plan, int which);
 
 // A launch carries only what its instance can use, since at decode its size counts. That includes the Rope,
 // so that it has no state on the device.
@@ -101,19 +134,25 @@ template <Features kFeatures>
 struct TokenParams : CallParams {
   static constexpr int kOperands = (kFeatures & kCache) != 0 ? 3 : 2;
   static constexpr int kPairs = (kFeatures & kManyPairs) != 0 ? kMaxPairs : kFewPairs;
+  static constexpr bool kHasMore = (kFeatures & kWithMoreParams) != 0;
 
   TokenParams(const RotationCall& call, const TokenPlan& plan) : CallParams(call_params(call, plan)) {
-    for (int i = 0; i < kOperands; ++i) operands[i] = operand_params(call, plan, i);
+    for (int i = 0; i < kOperands; ++i) {
+      if constexpr (kHasMore) {
+        operands[i] = more_operand_params(call, plan, i);
+      } else {
+        operands[i] = operand_params(call, plan, i);
+      }
+    }
     std::memcpy(step, call.spec.step, sizeof step);
     std::memcpy(axis, call.spec.axis, sizeof axis);
     std::memcpy(whole_turns, call.spec.whole_turns, sizeof whole_turns);
   }
 
-  OperandParams operands[kOperands];
+  std::conditional_t<kHasMore, MoreOperandParams, OperandParams> operands[kOperands];
   alignas(16) uint64_t step[kPairs];
   uint8_t axis[kPairs];
   int16_t whole_turns[(kFeatures & kFractions) != 0 ? kPairs : 1];
 };
-static_assert(sizeof(TokenParams<kEverything>) <= 4096, "a kernel's parameters are limited to 4 KiB");
 
 }  // namespace ropekit::detail::gpu

@@ -85,6 +85,11 @@ struct Shares {
     rotate_share<K::kWidth>(values, angles, false);
   }
 
+  // Only code behind one of kWithMoreParams may call this.
+  [[nodiscard]] __device__ __forceinline__ const MoreOperandParams& more() const {
+    return static_cast<const MoreOperandParams&>(operand);
+  }
+
   const OperandParams& operand;
   Needs<K> needs;
   int first_head;
@@ -93,6 +98,7 @@ struct Shares {
   int heads;
   int own_heads;
   bool rotates;      // Otherwise it holds plain channels.
+  unsigned column;   // Where its angles are, as in `Place::column`.
   unsigned channel;  // That of its first vector.
   unsigned gap;      // The channels from there to its second.
 
@@ -101,20 +107,34 @@ struct Shares {
       : operand(p.operands[opaque(K::has(kCache) && warp >= p.layout.first_v_warp ? 2
                                   : warp >= p.layout.first_k_warp                 ? 1
                                                                                   : 0)]),
-        needs(operand.needs),
-        first_head(operand.head_of_warp_0 + warp * p.layout.warp_heads + (K::kDecode ? place.team : 0)),
-        heads(K::kDecode ? 1 : lesser(operand.heads - first_head, p.layout.warp_heads)),
-        own_heads(!place.has_token || (K::has(kIdleRanks) && place.rank >= operand.ranks) ? 0
-                  : K::kDecode ? operand.heads - first_head
-                               : heads),
-        rotates(!K::has(kPlainChannels) || place.rank < operand.rotating_ranks) {
+        needs(operand.needs) {
+    int piece = 0;
+    first_head = operand.head_of_warp_0 + warp * p.layout.warp_heads;
+    if (needs(kPieces)) {  // Neighbouring warps take the pieces of the same heads.
+      const int own_warp = warp - more().first_warp,
+                run = static_cast<int>(more().by_pieces.quotient(own_warp));
+      piece = own_warp - run * static_cast<int>(more().by_pieces.value());
+      first_head = run * p.layout.warp_heads;
+    }
+    if (K::kDecode) first_head += place.team;
+    heads = K::kDecode ? 1 : lesser(operand.heads - first_head, p.layout.warp_heads);
+    own_heads = !place.has_token || (K::has(kIdleRanks) && place.rank >= operand.ranks) ? 0
+                : K::kDecode ? operand.heads - first_head
+                             : heads;
+    rotates = !K::has(kPlainChannels) || place.rank < operand.rotating_ranks;
+    column = place.column();
     channel = place.rank * K::kWidth;
     gap = p.pairs;
     if (!K::has(kPlainChannels)) return;
+    if (K::has(kPieces)) rotates = rotates && piece == more().rotary_piece;
+    if (K::has(kGroups)) channel += channel & more().groups.slice_mask;
     ChannelSpan span = operand.rotary;
     if (!rotates) span = operand.plain;
-    channel += span.offset;
+    channel += span.offset + piece * 2 * p.pairs;
     gap = span.gap;
+    if (!needs(kTwinHeads) || rotates) return;
+    rotates = true;
+    column -= operand.rotating_ranks;
   }
 };
 

@@ -1,5 +1,6 @@
 #include "kernels/rotate/token/plan.hpp"
 
+#include <bit>
 #include <ostream>
 #include <utility>
 
@@ -15,15 +16,17 @@ bool fit_32_bits(Numbers... numbers) {
 
 // The kernel counts in 32 bits. Only addresses, and the strides from one sequence or page to the next,
 // have 64.
-bool is_within_limits(const RotateProblem& problem) {
+bool is_within_limits(const RotateProblem& problem, const TokenOperands& operands) {
   int64_t heads = 0;
-  for (const Operand* operand : {&problem.q, &problem.k, &problem.v}) {
-    heads += operand->heads;
-    for (const Heads& view :
-         std::array<Heads, 4>{operand->in, operand->out, operand->cache, operand->token_scales}) {
+  for (const TokenOperand& operand : operands.all) {
+    heads += int64_t{operand.heads} * operand.pieces;
+    for (const Heads& view : std::array<Heads, 5>{problem.q_factor, operand.in, operand.out, operand.cache,
+                                                  operand.token_scales}) {
       if (!fit_32_bits(view.seq_stride, view.head_stride)) return false;
     }
-    if (!fit_32_bits(operand->out.scale_stride, operand->cache.scale_stride)) return false;
+    if (!fit_32_bits(operand.out.scale_stride, operand.cache.scale_stride,
+                     operand.dim * operand.channel_stride))
+      return false;
   }
   const PositionSource& positions = problem.positions;
   for (const Indices& indices : {positions.ids, positions.cu_seqlens, problem.paging.slots}) {
@@ -61,10 +64,14 @@ int most_heads_together(const TokenOperands& operands) {
 
 int warps_for(int heads, int warp_heads) { return static_cast<int>(ceil_div(heads, warp_heads)); }
 
+int warps_for(const TokenOperand& operand, int warp_heads) {
+  return operand.pieces * warps_for(operand.heads, warp_heads);
+}
+
 // No warp mixes Q, K and V, since it would take each one's branches in turn.
 int warps_of_a_token(const TokenOperands& operands, int warp_heads) {
   int warps = 0;
-  for (const TokenOperand& operand : operands.all) warps += warps_for(operand.heads, warp_heads);
+  for (const TokenOperand& operand : operands.all) warps += warps_for(operand, warp_heads);
   return warps;
 }
 
@@ -74,7 +81,7 @@ void deal_warps(TokenPlan& plan, int data_warps) {
   int next = 0, first[3] = {};
   for (int i = 0; i < 3; ++i) {
     const TokenOperand& operand = plan.operands.all[i];
-    const int warps = warps_for(operand.heads, plan.layout.warp_heads), room = data_warps - next % data_warps;
+    const int warps = warps_for(operand, plan.layout.warp_heads), room = data_warps - next % data_warps;
     first[i] = stays_together(operand) && warps > room ? next + room : next;
     next = first[i] + warps;
   }
@@ -121,16 +128,15 @@ void lay_out_prefill(TokenPlan& plan, const RotationCall& call, bool is_small) {
   plan.token_blocks = ceil_div(call.problem.tokens(), plan.layout.teams);
   const bool is_light = is_light_on_registers(kInstances[plan.instance].features);
   size_blocks(plan, kPrefillAngleWarps, is_light ? tuning.light_block_warps : tuning.heavy_block_warps,
-              kMaxTokenWarps);
+              most_block_warps(plan.operands.width));
   plan.block_warps = plan.layout.data_warps;
 }
 
-}  // namespace
-
-std::optional<TokenPlan> plan_tokens(const RotationCall& call) {
+// With `halved`, vectors are narrow, and the plan must be for decode and leave the GPU with room to spare.
+std::optional<TokenPlan> plan_with(const RotationCall& call, bool halved) {
   const RotateProblem& problem = call.problem;
-  const std::optional<TokenOperands> operands = token_operands(call.spec, problem);
-  if (!operands || !is_within_limits(problem)) return std::nullopt;
+  const std::optional<TokenOperands> operands = token_operands(call.spec, problem, halved);
+  if (!operands || !is_within_limits(problem, *operands)) return std::nullopt;
   const int heads_together = most_heads_together(*operands);
   if (heads_together > kMaxTokenWarps * kMaxTeamHeads) return std::nullopt;
 
@@ -140,6 +146,9 @@ std::optional<TokenPlan> plan_tokens(const RotationCall& call) {
       problem.positions.axes;  // Each of a team's first ranks reads one axis of its token's position.
   for (const TokenOperand& operand : operands->all)
     layout.team_size = std::max(layout.team_size, operand.ranks);
+  // The threads of a group find each other by the bits of their lanes.
+  if ((operands->needs & kGroups) != 0)
+    layout.team_size = static_cast<int>(std::bit_ceil(static_cast<unsigned>(layout.team_size)));
   layout.teams = kWarpLanes / layout.team_size;
   for (const TokenOperand& operand : operands->all) {
     if (operand.heads != 0 && operand.ranks < layout.team_size) plan.operands.needs |= kIdleRanks;
@@ -147,7 +156,7 @@ std::optional<TokenPlan> plan_tokens(const RotationCall& call) {
 
   const int64_t enough_warps =
       int64_t{call.device.multiprocessors} * call.tuning.decode_warps_per_multiprocessor;
-  const bool is_small = problem.tokens() <= call.tuning.decode_tokens ||
+  const bool is_small = (!halved && problem.tokens() <= call.tuning.decode_tokens) ||
                         problem.tokens() * warps_of_a_token(*operands, layout.teams) <= enough_warps;
   const int angle_warps = warps_for(operands->width, layout.teams);
   const bool may_decode = is_small && warps_for(heads_together, layout.teams) + angle_warps <= kMaxTokenWarps;
@@ -155,10 +164,21 @@ std::optional<TokenPlan> plan_tokens(const RotationCall& call) {
   if (plan.instance < 0) return std::nullopt;
   if (kInstances[plan.instance].layout == Layout::decode) {
     lay_out_decode(plan, call, angle_warps);
+  } else if (halved) {
+    return std::nullopt;
   } else {
     lay_out_prefill(plan, call, is_small);
   }
   return plan;
+}
+
+}  // namespace
+
+std::optional<TokenPlan> plan_tokens(const RotationCall& call) {
+  // A step into groups is long for one thread, so while there are threads to spare, each takes half as much.
+  const bool is_long = call.problem.caches() && call.problem.k.groups.size != 0;
+  const std::optional<TokenPlan> spread = is_long ? plan_with(call, true) : std::nullopt;
+  return spread ? spread : plan_with(call, false);
 }
 
 std::ostream& operator<<(std::ostream& stream, const TokenPlan& plan) {

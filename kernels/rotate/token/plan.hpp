@@ -18,6 +18,11 @@ namespace ropekit::detail::gpu {
 inline constexpr int kMaxTokenWarps = 16;     // In a block.
 inline constexpr int kPrefillAngleWarps = 2;  // One for each run of a share's pairs.
 
+// The widest vectors need more registers than the largest block leaves a thread.
+ROPEKIT_HD constexpr int most_block_warps(int width) {
+  return width == kWidestVector ? kMaxTokenWarps / 2 : kMaxTokenWarps;
+}
+
 struct WarpLayout {
   int32_t team_size;
   int32_t teams;  // In a warp. Its last few lanes may be left over.

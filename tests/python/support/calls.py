@@ -8,7 +8,7 @@ import numpy as np
 from ropekit import LayerNorm, PagedCache, RmsNorm, Rope, _rope_calls, _route
 
 ROPE = Rope(16, pairing="split_half")
-_WRAPPERS = {"rope": ROPE, "RmsNorm": RmsNorm, "LayerNorm": LayerNorm, "PagedCache": PagedCache}
+_WRAPPERS = {"rope": ROPE} | {each.__name__: each for each in (Rope, RmsNorm, LayerNorm, PagedCache)}
 _SHARED = [
     "positions=-7",
     "positions=ids",
@@ -30,12 +30,18 @@ PLAIN_CALLS = [
     "apply(None, k, 3)",
     "shift_(k, -3)",
     "shift_(PagedCache(k_bytes, None, k_token_scales=token_scales), ids, ids)",
+    "shift_(PagedCache.from_pages(pages, 'nvfp4_linear', 4, 2, 16), 3)",
+    "convert_(k, Rope(16, pairing='split_half', theta=99.0), 3)",
+    "convert_(PagedCache(k_cache, None), rope, ids, ids)",
     "write_table_(table, 9, threads=2)",
     "permute(q, 'interleaved', axis=2),",
     "apply(q, k, 3, fault=fault)",
     "apply(q, k, 3, out=(None, k_out))",
     "apply(q, k, 3, out=(q_out, k_out), out_scale=None)",
     f"{_CACHED}(k_cache, v_cache), positions=3, q_out=q_out, q_scale=None)",
+    f"{_CACHED}(k_cache, v_cache), v_norm=LayerNorm(weight, bias), write_k=False, q_factor=factors)",
+    f"{_CACHED}(k_cache, v_cache), v_norm=RmsNorm(weight, 0.5), q_token_scales=None)",
+    f"{_CACHED}.from_pages(pages, 'nvfp4_linear', 4, 2, None, one, one))",
     "apply_and_cache_(q, k, None, slots=ids, cache=PagedCache(k_bytes, None, k_token_scales=token_scales))",
 ]
 
@@ -48,6 +54,7 @@ def arrays(convert=np.asarray):
         **dict.fromkeys(("cos", "sin"), (8, 8)),
         **dict.fromkeys(("weight", "bias"), (16,)),
         "table": (8, 16),
+        "factors": (3, 4),
         "token_scales": (2, 4, 2),
     }
     random = np.random.default_rng(0)
@@ -56,6 +63,8 @@ def arrays(convert=np.asarray):
         "bounds": np.array([0, 1, 3], np.int32),
         "starts": np.array([9, 4]),
         "fault": np.zeros(1, np.int32),
+        "one": np.ones(1, np.float32),
+        "pages": np.full((2, 144), 60, np.uint8),
         "k_bytes": np.zeros((2, 4, 2, 16), np.int8),
     }
     return {name: convert(array) for name, array in made.items()}
