@@ -60,7 +60,8 @@ void rotate_and_cache(const ropekit_rope& rope, const ropekit_rotate_and_cache_a
   if (!writes_k) problem.k.out = {};
   problem.v = {v.view, v.heads, v.dim, v_norm.norm, {}, {}};
   if (v_norm.norm.order != NormOrder::none) {
-    if (v.dim < 2) refuse("v_norm is given, but a norm needs at least two channels");
+    if (v.dim < 2 || v_norm.norm.across_heads)
+      refuse("v_norm must be of each head, which needs at least two channels");
     problem.v.norm.order = NormOrder::before_rotation;  // V does not rotate, so the two orders are one.
   }
   cache.store(in.k, v, problem);

@@ -116,7 +116,7 @@ class RopeCalls(RopeBase):
                 of a flat list, is padding: it is rotated and not stored. The CPU refuses a repeated slot.
             q_out: Receives the rotated `q`, which is then only read. It has the dtype of `q`, or is FP8.
             q_scale: For an FP8 `q_out`, as `out_scale` is in `apply`.
-            v_norm: A norm on `v`, on its way to the cache.
+            v_norm: A norm on each head of `v`, on its way to the cache.
             write_k: If false, `k` goes only to the cache. It is then only read, so it may overlap `v`.
             q_factor: float32, `[tokens]` or `[tokens, heads]`, or those with `[batch, seq]` for `tokens`. It
                 multiplies all of `q` after the norm and the rotation, before it is rounded.

@@ -122,6 +122,8 @@ TEST_F(Refusal, AVThatIsK) {
   args.v_norm = RmsNorm{at(800, {6})};
   EXPECT_REFUSED(rotate_and_cache, args, a.write_k = true, "k is written, but overlaps v");
   EXPECT_REFUSED(rotate_and_cache, args, a.v_norm = RmsNorm{at(800, {8})}, "v_norm.weight has shape [8]");
+  EXPECT_REFUSED(rotate_and_cache, args, (a.v_norm = RmsNorm{.gain = Gain::none, .across_heads = true}),
+                 "v_norm must be of each head");
   EXPECT_REFUSED(rotate_and_cache, args, a.v = a.cache.v = {}, "v_norm is given without v");
   EXPECT_REFUSED(rotate_and_cache, args, a.cache.k.data = a.k.data, "cache.k is written, but overlaps k");
 }

@@ -98,10 +98,10 @@ TEST_F(Refusal, Caches) {
   EXPECT_REFUSED(rotate_and_cache, step(), a.cache.k.shape[3] = 4, "heads, dim] = [2, 2, 2, 8]");
   EXPECT_REFUSED(rotate_and_cache, step(), a.cache.v.shape[0] = 1, "heads, dim] = [2, 2, 2, 6]");
   EXPECT_REFUSED(rotate_and_cache, step(), a.cache.v.shape[3] = 4,
-                 "v has head_dim 6, but cache.v holds heads of 4");
-  EXPECT_REFUSED(rotate_and_cache, step(), a.cache.k.dtype = ROPEKIT_F16,
-                 "must be f32, f8_e4m3, f8_e5m2 or i8");
-  EXPECT_REFUSED(rotate_and_cache, step(), a.cache.v.dtype = ROPEKIT_F8_E5M2, "cache.v has dtype f8_e5m2");
+                 "v has head_dim 6, but its cache holds heads of 4");
+  EXPECT_REFUSED(rotate_and_cache, step(), a.cache.k.dtype = ROPEKIT_I32,
+                 "must be f32, f16, bf16, f8_e4m3, f8_e5m2 or i8");
+  EXPECT_REFUSED(rotate_and_cache, step(), a.cache.v.dtype = ROPEKIT_F8_E5M2, "v_scale is required");
   EXPECT_REFUSED(rotate_and_cache, step(), a.v.dtype = ROPEKIT_BF16, "v has dtype bf16");
   EXPECT_REFUSED(rotate_and_cache, step(), a.cache.k_scale = at(500, {1}), "only an FP8 cache is scaled");
   EXPECT_REFUSED(rotate_and_cache, fp8_step(), a.cache.v_scale = {}, "v_scale is required");

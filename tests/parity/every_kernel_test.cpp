@@ -72,12 +72,12 @@ void reach_family_instances(const Device& device, DType dtype) {
   steps.push_back({.v_dim = 128, .k_cache = DType::f16, .v_cache = DType::bf16});
   for (StepCase step : steps) {
     step.dtype = dtype;
-    EXPECT_TRUE(matches_oracle(device, step));
+    EXPECT_TRUE(step_matches_oracle(device, step));
     if (dtype == DType::f32) continue;
     // Many tokens are slow to emulate, so they come with one head.
     step.q_heads = step.kv_heads = 1;
     step.tokens = filling(device, {}).seq;
-    EXPECT_TRUE(matches_oracle(device, step));
+    EXPECT_TRUE(step_matches_oracle(device, step));
   }
   EXPECT_TRUE(moved_keys_match_oracle(device, {.v_dim = 128, .format = "nvfp4"}, false));
 }

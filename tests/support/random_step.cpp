@@ -16,7 +16,7 @@ StepCase latent_attention(int head_dim, int latent) {
   return {.rope = rotating_last(head_dim), .k_is_slice = true, .v_dim = latent, .v_norm = NormChoice{}};
 }
 
-std::optional<NormChoice> random_norm(Random& random) {
+std::optional<NormChoice> random_step_norm(Random& random) {
   if (random.one_in(2)) return {};
   NormChoice norm{.gain = random.among({Gain::weight, Gain::none}), .f32_weight = random.one_in(2)};
   const int kind = random.below(8);
@@ -95,9 +95,10 @@ StepCase random_step(uint64_t seed) {
   s.q_heads = 1 + random.below(9);
   s.kv_heads = random.among({1, 1, 3});
   const bool norms = seed % 2 == 0;
-  s.q_norm = norms ? random_norm(random) : std::nullopt;
-  s.k_norm = norms ? random_norm(random) : std::nullopt;
-  s.v_norm = norms && s.v_dim != 0 ? random_norm(random) : std::nullopt;
+  s.q_norm = norms ? random_step_norm(random) : std::nullopt;
+  s.k_norm = norms ? random_step_norm(random) : std::nullopt;
+  s.v_norm = norms && s.v_dim != 0 ? random_step_norm(random) : std::nullopt;
+  if (s.v_norm) s.v_norm->across_heads = false;
   s.write_k = !s.v_is_k && random.one_in(2);
   s.factor = random.among({Factor::none, Factor::none, Factor::per_token, Factor::per_head});
   s.fp8_q = random.one_in(3);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "host/reference/number.hpp"
 #include "tests/support/staged_call.hpp"
 
 namespace ropekit::test {
@@ -134,6 +135,12 @@ std::vector<std::vector<std::byte>> bytes_of(const StagedCall& call) {
 }
 
 }  // namespace
+
+double rounded(DType dtype, double value) {
+  double storage = 0;
+  detail::reference::store(&storage, dtype, 0, value);
+  return static_cast<double>(detail::reference::load(&storage, dtype));
+}
 
 double half_ulp(DType dtype, double value) {
   const auto spacing = [value](int mantissa_bits, int min_exponent) {

@@ -95,6 +95,9 @@ Scenario with_random_formats(Scenario scenario);
 // The bytes of Q's and K's buffers after the call, and then those of the others.
 std::vector<std::vector<std::byte>> bytes_after(const Device& device, const Scenario& scenario);
 
+// The nearest value of the dtype.
+double rounded(DType dtype, double value);
+
 // Half the spacing of the dtype's values at `value`; zero for f32, whose rounding the bounds include.
 double half_ulp(DType dtype, double value);
 

@@ -3,20 +3,12 @@
 #include <algorithm>
 #include <numeric>
 
-#include "host/reference/number.hpp"
-
 namespace ropekit::test {
 namespace {
 
 constexpr int kGuardElements = 16;  // Elements, so that the guard keeps any alignment.
 constexpr int kSpareTableRows = 51;
 constexpr int kBlockSize = 3;
-
-double rounded(DType dtype, double value) {
-  double storage = 0;
-  detail::reference::store(&storage, dtype, 0, value);
-  return static_cast<double>(detail::reference::load(&storage, dtype));
-}
 
 }  // namespace
 

@@ -14,14 +14,7 @@ namespace {
 using ::testing::AssertionFailure;
 using ::testing::AssertionResult;
 
-constexpr int kBlockSize = 8;
-
-std::ostream& operator<<(std::ostream& stream, const StepCase& s) {
-  return stream << "seed " << s.seed << ": " << s.tokens << " tokens of " << name(s.dtype) << ", "
-                << s.q_heads << '+' << s.kv_heads << " heads of " << s.rope.head_dim << ", rotary "
-                << s.rope.rotary_dim << " from " << s.rope.rotary_offset << ", V of " << s.v_dim
-                << ", format '" << s.format << "'";
-}
+constexpr int kPageRows = 8;
 
 Tensor viewed_as(DType dtype, const Array& bytes, int64_t first_byte, std::initializer_list<int64_t> shape,
                  std::initializer_list<int64_t> strides = {}) {
@@ -47,7 +40,7 @@ class StagedStep {
     if (s.factor == Factor::per_head)
       args.q_factor = values(DType::f32, s.tokens * s.q_heads, 3).view({s.tokens, s.q_heads}, {1, s.tokens});
     args.positions = ids();
-    slots.resize(blocks_ * kBlockSize);
+    slots.resize(blocks_ * kPageRows);
     std::iota(slots.begin(), slots.end(), 0);
     for (int i = 0; i < s.tokens; ++i) {
       std::swap(slots[i], slots[random_.between(i, std::ssize(slots) - 1)]);
@@ -91,22 +84,16 @@ class StagedStep {
 
  private:
   Array& values(DType dtype, int64_t size, double magnitude, bool widens = false) {
-    Workspace scratch(oracle());
-    Array& drawn = scratch.array(dtype, size);
-    for (int64_t i = 0; i < size; ++i) drawn.set(i, random_.real() * magnitude);
-    return space.array_of(unrounded_ && widens ? DType::f64 : dtype, drawn.values());
+    Array& array = space.array(unrounded_ && widens ? DType::f64 : dtype, size);
+    for (int64_t i = 0; i < size; ++i) array.set(i, rounded(dtype, random_.real() * magnitude));
+    return array;
   }
 
   // Every few channels have another magnitude, so that a group with its neighbour's scale shows.
   Tensor input(int heads, int dim, StoredHeads& stored) {
     const int64_t first = s_.misalignment;
     Array& array = values(s_.dtype, first + int64_t{s_.tokens} * heads * dim, s_.magnitude, true);
-    Workspace scratch(oracle());
-    Array& one = scratch.array(s_.dtype, 1);
-    for (int64_t i = 0; i < array.size(); ++i) {
-      one.set(0, array.get(i) * (1 << (i / 16 * 7 % 5)));
-      array.set(i, one.get(0));
-    }
+    for (int64_t i = 0; i < array.size(); ++i) array.set(i, array.get(i) * (1 << (i / 16 * 7 % 5)));
     const DType dtype = array.dtype();
     stored = {memories.emplace_back(&array), dim, [=](int64_t token, int head, int channel) {
                 return Entry{0, dtype, first + (token * heads + head) * dim + channel};
@@ -148,25 +135,25 @@ class StagedStep {
                      Tensor& scale, Tensor& token_scales) {
     const DType dtype = unrounded_ ? DType::f64 : chosen.value_or(s_.dtype);
     const int heads = s_.kv_heads;
-    const int64_t block = kBlockSize * heads * dim, codes = blocks_ * block * size_of(dtype);
-    const int64_t row = strided ? 1 : heads * dim, head = strided ? kBlockSize * dim : dim,
-                  step = strided ? kBlockSize : 1;
-    Array& bytes = memory(codes + blocks_ * kBlockSize * heads * 4);
+    const int64_t block = kPageRows * heads * dim, codes = blocks_ * block * size_of(dtype);
+    const int64_t row = strided ? 1 : heads * dim, head = strided ? kPageRows * dim : dim,
+                  step = strided ? kPageRows : 1;
+    Array& bytes = memory(codes + blocks_ * kPageRows * heads * 4);
     stored = {&bytes, static_cast<int>(dim), [=](int64_t slot, int h, int channel) {
                 return Entry{0, dtype,
-                             slot / kBlockSize * block + slot % kBlockSize * row + h * head + channel * step};
+                             slot / kPageRows * block + slot % kPageRows * row + h * head + channel * step};
               }};
     if (dtype == DType::i8) {
       add_token_scales(stored, codes, heads);
-      token_scales = viewed_as(DType::f32, bytes, codes, {blocks_, kBlockSize, heads});
+      token_scales = viewed_as(DType::f32, bytes, codes, {blocks_, kPageRows, heads});
     } else if (size_of(dtype) == 1) {
       scale = given_scale(stored, 0.3F);
     }
-    return viewed_as(dtype, bytes, 0, {blocks_, kBlockSize, heads, dim}, {block, row, head, step});
+    return viewed_as(dtype, bytes, 0, {blocks_, kPageRows, heads, dim}, {block, row, head, step});
   }
 
   void stage_pages() {
-    Pages pages{&page_format(s_.format.c_str()), kBlockSize, s_.kv_heads};
+    Pages pages{&page_format(s_.format.c_str()), kPageRows, s_.kv_heads};
     pages.dtype = s_.dtype == DType::f16 ? DType::f16 : DType::bf16;
     if (pages.format->k.channels == 0) pages.head_dim = rope.head_dim();
     const int64_t needed = page_bytes(pages), page = needed + 48;
@@ -196,7 +183,7 @@ class StagedStep {
   const StepCase& s_;
   bool unrounded_;
   Random random_;
-  int64_t blocks_ = s_.tokens / kBlockSize + 2;
+  int64_t blocks_ = s_.tokens / kPageRows + 2;
 };
 
 // The design's bound on each channel of a head whose exact results are given. `rope` is null for V.
@@ -254,7 +241,14 @@ class Judge {
 
 }  // namespace
 
-AssertionResult matches_oracle(const Device& device, const StepCase& s) {
+std::ostream& operator<<(std::ostream& stream, const StepCase& s) {
+  return stream << "seed " << s.seed << ": " << s.tokens << " tokens of " << name(s.dtype) << ", "
+                << s.q_heads << '+' << s.kv_heads << " heads of " << s.rope.head_dim << ", rotary "
+                << s.rope.rotary_dim << " from " << s.rope.rotary_offset << ", V of " << s.v_dim
+                << ", format '" << s.format << "'";
+}
+
+AssertionResult step_matches_oracle(const Device& device, const StepCase& s) {
   StagedStep got(device, s, false), truth(oracle(), s, true);
   Judge judge(got);
   if (got.run() != 0) return AssertionFailure() << "the fault word is set; " << s;

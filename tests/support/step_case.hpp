@@ -34,6 +34,8 @@ struct StepCase {
   uint64_t seed = 1;
 };
 
+std::ostream& operator<<(std::ostream& stream, const StepCase& step);
+
 // The real heads of the families that need any of this, with few of them.
 std::vector<StepCase> family_steps();
 
@@ -41,7 +43,7 @@ std::vector<StepCase> family_steps();
 StepCase random_step(uint64_t seed);
 
 // Succeeds as matches_oracle does for a Scenario.
-::testing::AssertionResult matches_oracle(const Device& device, const StepCase& step);
+::testing::AssertionResult step_matches_oracle(const Device& device, const StepCase& step);
 
 // Fills the cache, and then shifts some of its keys, or converts them to another Rope. It succeeds if each is
 // within the design's bound, if no other byte has changed, and if the bits are those of the portable target.

@@ -33,12 +33,6 @@ double largest_value(DType dtype) {
   }
 }
 
-double rounded(DType dtype, double value) {
-  double storage = 0;
-  detail::reference::store(&storage, dtype, 0, value);
-  return static_cast<double>(detail::reference::load(&storage, dtype));
-}
-
 }  // namespace
 
 std::vector<double> StoredHeads::read(int64_t row, int head) const {

@@ -15,8 +15,10 @@ namespace {
 // One basic norm's gains: those of the pairs, and then those of all the channels.
 constexpr int kFoldedFloats = ROPEKIT_MAX_ROTARY_DIM + ROPEKIT_MAX_HEAD_DIM;
 // With basic norms, a step's room holds Q's gains, K's gains, and the angles as a plain rotation reads them.
-// Any other norm takes a larger room for itself, so its operand must be the problem's only one but V.
+// Any other norm takes the whole room, or across heads a larger one, so its operand must be the problem's
+// only one but V.
 constexpr int kBasicRoom = 2 * kFoldedFloats + 2 * ROPEKIT_MAX_ROTARY_DIM;
+static_assert(kBasicRoom >= 2 * ROPEKIT_MAX_HEAD_DIM, "A layer norm keeps a gain and a bias.");
 
 class FusedStep {
  public:
@@ -221,8 +223,8 @@ template <int kRoom>
 
 // Runs a problem in which only one of Q and K is present.
 void run_alone(const Spec& spec, const RotateProblem& part, ropekit_simd simd, int64_t begin, int64_t end) {
-  const bool basic = part.q.norm.is_basic() && part.k.norm.is_basic();
-  (basic ? run_step<kBasicRoom> : run_step<PlanarNorm::kStorageFloats>)(spec, part, simd, begin, end);
+  const bool fits = !part.q.norm.across_heads && !part.k.norm.across_heads;
+  (fits ? run_step<kBasicRoom> : run_step<PlanarNorm::kStorageFloats>)(spec, part, simd, begin, end);
 }
 
 // A V with a norm takes the steps of a K that goes only to its cache, with a few pairs that never turn.

@@ -8,7 +8,6 @@ namespace ropekit::detail::simd {
 class PlanarNorm {
  public:
   static constexpr int kStorageFloats = ROPEKIT_MAX_NORM_CHANNELS;
-  static_assert(kStorageFloats >= 2 * ROPEKIT_MAX_HEAD_DIM, "A layer norm keeps a gain and a bias.");
 
   PlanarNorm(const Spec& spec, const Operand& operand, DType dtype, ropekit_simd simd, float* storage);
 

@@ -49,7 +49,7 @@ typedef struct ropekit_rotate_and_cache_args {
   ropekit_tensor q_out;
   ropekit_tensor q_out_scale;
   const ropekit_cache_options* cache_options;
-  ropekit_rms_norm v_norm; /* applied on the way to the cache */
+  ropekit_rms_norm v_norm; /* of each head, on its way to the cache */
   const ropekit_norm_options* v_norm_options;
   int32_t k_to_cache_only; /* K is then only read, so it may share memory with V */
   /* f32, shaped as Q's tokens, with or without an axis for its heads. It multiplies all of Q's channels after

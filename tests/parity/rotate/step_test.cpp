@@ -13,16 +13,16 @@ TEST_P(Step, OfEachFamilyMatchesTheOracle) {
   for (StepCase step : family_steps()) {
     for (const DType dtype : kFloatDTypes) {
       step.dtype = dtype;
-      EXPECT_TRUE(matches_oracle(device(), step));
+      EXPECT_TRUE(step_matches_oracle(device(), step));
       StepCase without_norms = step;  // Then the bits must be the same too.
       without_norms.q_norm = without_norms.k_norm = without_norms.v_norm = {};
-      EXPECT_TRUE(matches_oracle(device(), without_norms));
+      EXPECT_TRUE(step_matches_oracle(device(), without_norms));
     }
   }
 }
 
 TEST_P(Step, WithRandomChoicesMatchesTheOracle) {
-  for (uint64_t seed = 0; seed < 300; ++seed) ASSERT_TRUE(matches_oracle(device(), random_step(seed)));
+  for (uint64_t seed = 0; seed < 300; ++seed) ASSERT_TRUE(step_matches_oracle(device(), random_step(seed)));
 }
 
 TEST_P(Step, LeavesKeysThatShiftAndConvert) {
