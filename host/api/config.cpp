@@ -12,7 +12,6 @@
 #include "host/api/entry.hpp"
 #include "host/float_mode.hpp"
 #include "host/model/config/config.hpp"
-#include "host/model/config/layers.hpp"
 
 using namespace ropekit::detail;
 using ropekit::Status;
@@ -124,9 +123,8 @@ ropekit_status ropekit_config_layer_types(const ropekit_config_options* options,
   return guarded_reading(error, [&] {
     const ropekit_config_options& given = checked_struct(options, "options");
     std::string packed;
-    for (const LayerSettings& layer : with_model_part(given, layer_settings)) {
-      if (!layer.layer_type.empty()) packed.append(layer.layer_type).push_back('\0');
-    }
+    for (const std::string& type : with_model_part(given, own_layer_types))
+      packed.append(type).push_back('\0');
     copy_out(packed, names, capacity, size);
   });
 }

@@ -128,7 +128,8 @@ class Rope(RopeCalls, DecayCalls):
                 differently, and refused for a layer that does not rotate.
             seq_len: The largest position plus one, for dynamic NTK and LongRoPE.
             pairing: Replaces the family's, and admits an unknown `model_type`.
-            tower: Such as "vision", for the model under `vision_config`; by default the language model.
+            tower: Such as "vision", for the model under `vision_config`, or "indexer", for the heads with
+                which sparse attention picks its keys; by default the language model.
             theta: Replaces the config's. Its scaling stays.
             scaling: A `rope_parameters` that replaces the config's scaling; `{}` removes it. A length that
                 this leaves out is the config's.

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "host/model/config/axial_config.hpp"
+#include "host/model/config/indexer.hpp"
 #include "host/model/config/layers.hpp"
 #include "host/model/config/rotating_layers.hpp"
 #include "host/model/config/unread_keys.hpp"
@@ -201,14 +202,23 @@ ropekit_rope rope_from_config(const ModelPart& model, std::string_view layer_typ
   refuse_unread_keys(model, built);
 
   const bool by_type = !layers.front().layer_type.empty();
+  const std::string type = rotating_layer_type(model, layer_type, by_type);
   const std::vector<LayerSettings> chosen =
-      chosen_layers(layers, rotating_layer_type(model, layer_type, by_type));
+      chosen_layers(layers, model.is_indexer ? indexer_layer_type(model, type) : type);
   ropekit_rope rope = overridden_rope(model, chosen.front(), seq_len, overrides);
   for (const LayerSettings& other : std::span(chosen).subspan(1)) {
     if (serialize(overridden_rope(model, other, seq_len, overrides)) != serialize(rope))
       refuse("this model's layers rotate differently; give a layer_type, one of ", layer_type_names(chosen));
   }
-  return rope;
+  return model.is_indexer ? on_indexer_heads(model, rope) : rope;
+}
+
+std::vector<std::string> own_layer_types(const ModelPart& model) {
+  std::vector<std::string> types;
+  for (const LayerSettings& layer : layer_settings(model)) {
+    if (!layer.layer_type.empty() && !model.is_indexer) types.push_back(layer.layer_type);
+  }
+  return types;
 }
 
 }  // namespace ropekit::detail

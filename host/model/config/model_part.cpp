@@ -228,7 +228,8 @@ ropekit_pairing pairing_of(const Json& config, const Family& family) {
 
 ModelPart find_model_part(const Json& root, ropekit_pairing pairing, std::string_view tower) {
   Level level{root, type_of(root)};
-  if (!tower.empty()) level = find_tower(level, tower);
+  const bool is_indexer = tower == "indexer";
+  if (!tower.empty() && !is_indexer) level = find_tower(level, tower);
   std::vector<Json> wrappers;
   for (Level outer = level; unwrap(level); outer = level) {
     const bool nested = level.config.name() != outer.config.name();
@@ -243,7 +244,8 @@ ModelPart find_model_part(const Json& root, ropekit_pairing pairing, std::string
   check_layout(level.config, family);
   check_rotates(level.config, dialect.rotates_if);
   const ropekit_pairing own_pairing = pairing_of(level.config, family);
-  return {level.config, family, dialect, pairing != 0 ? pairing : own_pairing, pairing != 0, wrappers};
+  return {level.config, family,   dialect,   pairing != 0 ? pairing : own_pairing,
+          pairing != 0, wrappers, is_indexer};
 }
 
 }  // namespace ropekit::detail

@@ -9,7 +9,7 @@
 
 namespace ropekit::detail {
 
-// Describes the language model, or one tower.
+// Describes the language model, its indexer, or one tower.
 struct ModelPart {
   Json config;
   const Family& family;
@@ -18,6 +18,7 @@ struct ModelPart {
   bool pairing_is_given;  // The caller's pairing has replaced whatever the file says of it.
   // These levels wrap the language model. Rope settings in them are likely meant for it, but have no effect.
   std::vector<Json> wrappers;
+  bool is_indexer;  // The other members then describe the language model that holds it.
 };
 
 // An empty `tower` asks for the language model, or for the only model. This refuses a model that does not

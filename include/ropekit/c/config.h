@@ -21,8 +21,10 @@ typedef struct ropekit_config_options {
   const char* layer_type;
   int64_t seq_len;         /* as in ropekit_rope_options */
   ropekit_pairing pairing; /* replaces the family's, and admits an unknown model_type */
-  const char* tower; /* such as "vision", for the model under vision_config; unset: the language model */
-  double theta;      /* replaces the config's, wherever its family keeps that; the scaling stays */
+  /* Such as "vision", for the model under vision_config, or "indexer", for the heads with which sparse
+   * attention picks its keys. Unset, it is the language model. */
+  const char* tower;
+  double theta; /* replaces the config's, wherever its family keeps that; the scaling stays */
   /* Replaces the config's scaling, as the JSON of a rope_parameters object. The head's shape, the axes and
    * theta stay, and a length that this leaves out is the config's. */
   const char* scaling;
