@@ -12,7 +12,7 @@ from bench.report import native_tables
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = ("performance.md", "peers.md")
-PYTHON_BENCHMARKS = ("attention_mass", "decay_torch", "diffusion", "rotation_share", "scale")
+PYTHON_BENCHMARKS = ("attention_mass", "decay_torch", "diffusion", "page_formats", "rotation_share", "scale")
 # Of these tables, a page shows only the rows that match.
 SHOWN_ROWS = {"diffusion": "into new tensors|backward", "call_overhead": r"\(q, k, ids\)|norm|cache"}
 

@@ -9,28 +9,14 @@ import torch
 from torch import Tensor
 
 from ropekit import _core
-from ropekit._arguments import PagedCache
 from ropekit._model import Pairing
 from ropekit._operations import Arguments, Parameter
 from ropekit._rope import Rope
-from ropekit._scalars import choice
 from ropekit._torch.ops import define_in_place
 from ropekit._torch.schema import Schema
+from ropekit._vllm.caches import CACHE_DTYPES, paged_cache
 
-__all__ = ["paged_cache", "rotary_embedding"]
-
-# The values of vLLM's `kv_cache_dtype` that ropekit can write, and the 8-bit format of each that has one.
-CACHE_DTYPES = {
-    "auto": None,
-    "float16": None,
-    "bfloat16": None,
-    "fp8": torch.float8_e4m3fn,
-    "fp8_e4m3": torch.float8_e4m3fn,
-    "fp8_e5m2": torch.float8_e5m2,
-    "fp8_per_token_head": torch.float8_e4m3fn,
-    "int8_per_token_head": torch.int8,
-}
-_SCALE_BYTES = 4  # In a per-token-head cache, a float32 scale follows each head.
+__all__ = ["CACHE_DTYPES", "paged_cache", "rotary_embedding"]
 
 
 def rotary_embedding(
@@ -60,51 +46,6 @@ def rotary_embedding(
     torch.ops.ropekit.rotary_embedding.default(
         positions, query, key, head_size, cos_sin_cache, is_neox, rope_dim_offset, inverse
     )
-
-
-def paged_cache(
-    key_cache: Tensor,
-    value_cache: Tensor | None,
-    kv_cache_dtype: str = "auto",
-    k_scale: Tensor | None = None,
-    v_scale: Tensor | None = None,
-) -> PagedCache:
-    """A PagedCache over vLLM's own tensors, which hold FP8 as uint8. Nothing is copied.
-
-    Args:
-        key_cache: `[blocks, block_size, heads, head_size]`, with any strides but the last. In the
-            per-token-head types the last size is `head_size + 4`, and those bytes hold the head's scale.
-        value_cache: The same for V, or None.
-        kv_cache_dtype: vLLM's name for the format of the bytes, such as "fp8" or "int8_per_token_head".
-        k_scale: The layer's scale. As in vLLM, only an FP8 cache without scales of its own reads it.
-        v_scale: The same for V.
-    """
-    narrow = CACHE_DTYPES[choice("kv_cache_dtype", kv_cache_dtype, CACHE_DTYPES)]
-
-    def typed(name: str, cache: Tensor) -> Tensor:
-        if not (cache.element_size() > 1 if narrow is None else cache.dtype in (torch.uint8, narrow)):
-            raise TypeError(f"{name} has dtype {cache.dtype}, but kv_cache_dtype is {kv_cache_dtype!r}")
-        return cache if narrow is None else cache.view(narrow)
-
-    keys, values = (
-        typed("key_cache", key_cache),
-        None if value_cache is None else typed("value_cache", value_cache),
-    )
-    if narrow is None:
-        return PagedCache(keys, values)
-    if kv_cache_dtype.endswith("per_token_head"):
-        keys, k_scales = _rows_and_scales("key_cache", keys)
-        values, v_scales = (None, None) if values is None else _rows_and_scales("value_cache", values)
-        return PagedCache(keys, values, k_token_scales=k_scales, v_token_scales=v_scales)
-    return PagedCache(keys, values, k_scale, None if values is None else v_scale)
-
-
-def _rows_and_scales(name: str, cache: Tensor) -> tuple[Tensor, Tensor]:
-    if cache.shape[-1] <= _SCALE_BYTES or cache.shape[-1] % _SCALE_BYTES:
-        raise ValueError(
-            f"{name} has rows of {cache.shape[-1]} bytes, but each must be a head and then an aligned float32"
-        )
-    return cache[..., :-_SCALE_BYTES], cache[..., -_SCALE_BYTES:].view(torch.float32).squeeze(-1)
 
 
 @functools.lru_cache(maxsize=64)

@@ -44,7 +44,9 @@ def add_ignore(parser: argparse.ArgumentParser) -> None:
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("configs", nargs="*", metavar="CONFIG", help="a config file, its folder, or a hub id")
-    parser.add_argument("--tower", help="of a config, such as vision or indexer (default: the language model)")
+    parser.add_argument(
+        "--tower", help="of a config, such as vision or indexer (default: the language model)"
+    )
     parser.add_argument("--layer-type", help="or a layer's index, where layers differ (default: each type)")
     add_ignore(parser)
     parser.add_argument(
