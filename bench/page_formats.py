@@ -45,7 +45,7 @@ def nvfp4_groups(x: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
     groups = x.float().unflatten(-1, (-1, 16))
     scales = (groups.abs().amax(-1, keepdim=True) / 6 / given).clamp(max=448).to(E4M3)
     divisors = scales.float() * given
-    codes = e2m1_codes(groups / torch.where(divisors == 0, torch.inf, divisors)).flatten(-2)
+    codes = e2m1_codes(torch.where(divisors == 0, 0, groups / divisors)).flatten(-2)
     return codes[..., 0::2] + 16 * codes[..., 1::2], scales.squeeze(-1)
 
 

@@ -22,52 +22,62 @@ WINDOW, BLOCK_SIZE = 1024, 16
 BLOCKS = WINDOW // BLOCK_SIZE
 E4M3 = torch.float8_e4m3fn
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+# This rotates Q and K, and stores K and V in the given cache.
+Store = Callable[[ropekit.PagedCache, Tensor, Tensor | None], None]
+
+
+def through_rows(dtype: torch.dtype, token_scales: bool, store: Store, k: Tensor, v: Tensor) -> Tensor:
+    rows = torch.empty(2, BLOCKS, BLOCK_SIZE, *k.shape[1:], dtype=dtype)
+    scales = torch.ones(rows.shape[:-1])
+    if token_scales:
+        cache = ropekit.PagedCache(rows[0], rows[1], k_token_scales=scales[0], v_token_scales=scales[1])
+    else:
+        one = None if dtype == torch.float32 else torch.ones(1)
+        cache = ropekit.PagedCache(rows[0], rows[1], k_scale=one, v_scale=one)
+    store(cache, k, v)
+    return rows.float() * scales[..., None]
+
+
+def through_nvfp4(store: Store, k: Tensor, v: Tensor) -> Tensor:
+    """For K and then for V, a page has two codes in each byte, and then a scale for each 16 channels."""
+    groups = k.numel() // BLOCKS // 16
+    pages, one = torch.empty(BLOCKS, 2 * 9 * groups, dtype=torch.uint8), torch.ones(1)
+    store(
+        ropekit.PagedCache.from_pages(pages, "nvfp4_linear_nhd", BLOCK_SIZE, k.shape[1], None, one, one), k, v
+    )
+    codes, scales = pages.view(BLOCKS, 2, -1).transpose(0, 1).split([8 * groups, groups], -1)
+    values = torch.cat([E2M1, -E2M1])[torch.stack([codes % 16, codes // 16], -1).long()]
+    return values.reshape(2, BLOCKS, groups, 16) * scales.view(E4M3).float()[..., None]
+
+
+def through_ds_v41(store: Store, k: Tensor, v: Tensor) -> Tensor:
+    """This format holds only keys. So V gets pages of its own, through a Rope that turns nothing."""
+    _, heads, head_dim = k.shape
+    page_bytes = ropekit.PagedCache.page_bytes("ds_v41", 1, heads, head_dim)
+    pages = torch.empty(2, WINDOW, page_bytes, dtype=torch.uint8)
+    k_cache, v_cache = (ropekit.PagedCache.from_pages(x, "ds_v41", 1, heads, head_dim) for x in pages)
+    store(k_cache, k, None)
+    still = ropekit.Rope(head_dim, pairing="split_half", inv_freq=[0] * (head_dim // 2))
+    still.apply_and_cache_(None, v, None, cache=v_cache, slots=torch.arange(WINDOW), write_k=False)
+    codes, exponents = pages.view(2, WINDOW, heads, -1).tensor_split([head_dim], -1)
+    return codes.view(E4M3).float() * torch.exp2(exponents - 127.0).repeat_interleave(32, -1)
 
 
 class Format(NamedTuple):
-    dtype: torch.dtype
-    token_scales: bool = False
+    round_trip: Callable[[Store, Tensor, Tensor], Tensor]  # It gives K and then V, as the cache holds them.
     q_dtype: torch.dtype = torch.float32
-    is_nvfp4: bool = False
 
 
 FORMATS = {
-    "unquantised": Format(torch.float32),
-    "int8, token scales": Format(torch.int8, token_scales=True),
-    "e4m3, token scales": Format(E4M3, token_scales=True),
-    "e4m3, a scale of 1": Format(E4M3),
-    "e4m3, a scale of 1, and Q too": Format(E4M3, q_dtype=E4M3),
-    "e5m2, a scale of 1": Format(torch.float8_e5m2),
-    "nvfp4, a scale of 1": Format(torch.uint8, is_nvfp4=True),
+    "unquantised": Format(partial(through_rows, torch.float32, False)),
+    "int8, token scales": Format(partial(through_rows, torch.int8, True)),
+    "e4m3, token scales": Format(partial(through_rows, E4M3, True)),
+    "e4m3, a scale of 1": Format(partial(through_rows, E4M3, False)),
+    "e4m3, a scale of 1, and Q too": Format(partial(through_rows, E4M3, False), q_dtype=E4M3),
+    "e5m2, a scale of 1": Format(partial(through_rows, torch.float8_e5m2, False)),
+    "ds_v41": Format(through_ds_v41),
+    "nvfp4, a scale of 1": Format(through_nvfp4),
 }
-Cache = tuple[ropekit.PagedCache, Callable[[], Tensor]]  # The function reads back K and V, stacked.
-
-
-def rows_cache(form: Format, heads: int, head_dim: int) -> Cache:
-    rows = torch.empty(2, BLOCKS, BLOCK_SIZE, heads, head_dim, dtype=form.dtype)
-    scales = torch.ones(rows.shape[:-1])
-    if form.token_scales:
-        cache = ropekit.PagedCache(rows[0], rows[1], k_token_scales=scales[0], v_token_scales=scales[1])
-    else:
-        one = None if form.dtype == torch.float32 else torch.ones(1)
-        cache = ropekit.PagedCache(rows[0], rows[1], k_scale=one, v_scale=one)
-    return cache, lambda: rows.float() * scales[..., None]
-
-
-def nvfp4_cache(heads: int, head_dim: int) -> Cache:
-    """For K and then for V, a page has two codes in each byte, and then a scale for each 16 channels."""
-    groups = BLOCK_SIZE * heads * head_dim // 16
-    pages, one = torch.empty(BLOCKS, 2 * 9 * groups, dtype=torch.uint8), torch.ones(1)
-
-    def read() -> Tensor:
-        codes, scales = pages.view(BLOCKS, 2, -1).transpose(0, 1).split([8 * groups, groups], -1)
-        values = torch.cat([E2M1, -E2M1])[torch.stack([codes % 16, codes // 16], -1).long()]
-        values = values.reshape(2, BLOCKS, groups, 16) * scales.view(E4M3).float()[..., None]
-        return values.reshape(2, BLOCKS, BLOCK_SIZE, heads, head_dim)
-
-    return ropekit.PagedCache.from_pages(
-        pages, "nvfp4_linear_nhd", BLOCK_SIZE, heads, head_dim, one, one
-    ), read
 
 
 def attention(
@@ -75,11 +85,12 @@ def attention(
 ) -> tuple[Tensor, None]:
     """Takes one window's unrotated Q, K and V, each `[1, heads, WINDOW, head_dim]`."""
     q, k, v = (x[0].transpose(0, 1) for x in (q, k, v))
-    cache, read = nvfp4_cache(*k.shape[1:]) if form.is_nvfp4 else rows_cache(form, *k.shape[1:])
     q_out = torch.empty_like(q, dtype=form.q_dtype)
-    rope.apply_and_cache_(q, k, v, cache=cache, slots=torch.arange(WINDOW), q_out=q_out)
 
-    keys, values = read().flatten(1, 2)
+    def store(cache: ropekit.PagedCache, k: Tensor, v: Tensor | None) -> None:
+        rope.apply_and_cache_(q, k, v, cache=cache, slots=torch.arange(WINDOW), q_out=q_out)
+
+    keys, values = form.round_trip(store, k, v).reshape(2, *k.shape)
     q, k, v = (x.transpose(0, 1)[None] for x in (q_out.float(), keys, values))
     result = torch.nn.functional.scaled_dot_product_attention(
         q, k, v, is_causal=True, scale=options["scaling"], enable_gqa=True

@@ -31,6 +31,7 @@ class Case:
     def __init__(self, name, device, dtype=torch.bfloat16):
         self.name, self.device = name, device
         self.rope, self.heads, self.width, v_width = SHAPES[name]
+        self.group = {"ds_mla": 128, "ds_v4": 64, "ds_v41": 32, "indexer_fp8": 128}.get(name, 16)
         self.k_rope = self.rope if self.width == self.rope.head_dim else self.rope.rotary_only()
         sizes = torch.logspace(-6, 3.5, TOKENS)[:, None, None]
         self.k, self.v = (
@@ -115,9 +116,8 @@ def test_a_group_that_is_not_finite_reads_back_so_and_spares_the_others(name, ba
     pages = case.pages()
     case.store(pages.cache())
     found = pages.read(case.used)[side]
-    group = {"ds_mla": 128, "ds_v4": 64, "ds_v41": 32, "indexer_fp8": 128}.get(name, 16)
     spoilt = torch.zeros_like(found, dtype=torch.bool)
-    spoilt[4, 0].view(-1, group)[70 // group] = True  # One token before it is padding.
+    spoilt[4, 0].view(-1, case.group)[70 // case.group] = True  # One token before it is padding.
     assert torch.equal(~found.isfinite(), spoilt)
     assert torch.equal(found[~spoilt], clean[side][~spoilt])
 
@@ -130,10 +130,11 @@ def test_a_shift_turns_what_the_pages_hold_and_encodes_it_again(name, device):
     k, _ = pages.read(moved)
     case.rope.shift_(pages.cache(), deltas, moved)
 
-    # V and the groups that do not turn keep their bytes, which encoding them again might not.
     turned = case.pages()
     turned.write(case.k_rope.apply(k, None, deltas)[0], pages.read(moved)[1], moved)
-    assert torch.equal(pages.read(moved)[0], turned.read(moved)[0])
+    groups = torch.arange(case.width, device=device) // case.group
+    turns = torch.isin(groups, groups.narrow(0, case.k_rope.rotary_offset, case.k_rope.rotary_dim))
+    assert torch.equal(pages.read(moved)[0], torch.where(turns, turned.read(moved)[0], k))
     assert not torch.equal(pages.read(moved)[0], k)
     torch.testing.assert_close(pages.read(case.used)[1], expected.read(case.used)[1], rtol=0, atol=0)
     torch.testing.assert_close(pages.read(case.used[:1]), expected.read(case.used[:1]), rtol=0, atol=0)
@@ -157,24 +158,20 @@ def test_an_indexers_q_is_scaled_and_then_quantised_by_the_rule_of_its_cache(dev
 
 @every_format
 def test_a_compiled_step_gives_the_bytes_of_an_eager_one(name, device):
-    case = Case(name, device)
+    case, factor = Case(name, device), torch.rand(TOKENS, device=device)
+    norm = {"k_norm" if case.v is None else "v_norm": RmsNorm(None)}
 
     def step(pages, q):
         cache = pages.cache()
-        v_norm = None if case.v is None else RmsNorm(None)
-        case.store(
-            cache, q, k_norm=None if v_norm else RmsNorm(None), v_norm=v_norm, q_factor=case.positions + 0.5
-        )
+        case.store(cache, q, q_factor=factor, **norm)
         case.rope.shift_(cache, -5, case.used)
-        return q + 1
 
     eager, compiled = case.pages(), case.pages()
     q = torch.randn(TOKENS, 2, case.rope.head_dim, dtype=case.k.dtype, device=device)
-    # Inductor takes seconds for each graph, and treats every format alike.
-    backend = "inductor" if name in ("ds_mla", "nvfp4") else "aot_eager"
-    assert torch.equal(
-        torch.compile(step, fullgraph=True, backend=backend)(compiled, q.clone()), step(eager, q)
-    )
+    compiled_q = q.clone()
+    step(eager, q)
+    torch.compile(step, fullgraph=True)(compiled, compiled_q)
+    assert torch.equal(compiled_q, q)
     assert same_memory(compiled, eager)
     assert not same_memory(eager, case.pages())
 
