@@ -13,6 +13,11 @@ E2M1_VALUES = (0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6)
 REGIONS = {"ds_mla": [656], "ds_v4": [576, 8], "ds_v41": [528], "indexer_fp8": [128, 4]}
 
 
+def over(x: Tensor, number: float) -> Tensor:
+    """On a GPU, `x / number` would multiply by a rounded reciprocal."""
+    return x / x.new_full([], number)
+
+
 def up_to_power_of_two(x: Tensor) -> Tensor:
     mantissa, exponent = torch.frexp(x)
     return torch.exp2(exponent - (mantissa == 0.5).float())
@@ -33,7 +38,7 @@ def e4m3_groups(
 ) -> tuple[Tensor, Tensor]:
     groups = x.float().unflatten(-1, (-1, group))
     top = groups.abs().amax(-1, keepdim=True).clamp(min=least_top)
-    scales = up_to_power_of_two((top / 448).clamp(min=least_scale))
+    scales = up_to_power_of_two(over(top, 448).clamp(min=least_scale))
     return (groups / scales).to(E4M3).flatten(-2), scales.squeeze(-1)
 
 
@@ -43,7 +48,7 @@ def exponent_bytes(scales: Tensor) -> Tensor:
 
 def nvfp4_groups(x: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
     groups = x.float().unflatten(-1, (-1, 16))
-    scales = (groups.abs().amax(-1, keepdim=True) / 6 / given).clamp(max=448).to(E4M3)
+    scales = (over(groups.abs().amax(-1, keepdim=True), 6) / given).clamp(max=448).to(E4M3)
     divisors = scales.float() * given
     codes = e2m1_codes(torch.where(divisors == 0, 0, groups / divisors)).flatten(-2)
     return codes[..., 0::2] + 16 * codes[..., 1::2], scales.squeeze(-1)

@@ -167,7 +167,8 @@ def test_nvfp4_where_attention_reads_its_scales_in_order(order):
     cache = paged_cache(pages, None, "nvfp4", *scales, capability=9)
     rope.apply_and_cache_(None, k, v, POSITIONS, cache=cache, slots=SLOTS)
 
-    *views, found_order = flashinfer._nvfp4_kv_views(pages, 2, 128)
+    head_size = [128] if vllm.__version_tuple__ >= (0, 36) else []
+    *views, found_order = flashinfer._nvfp4_kv_views(pages, 2, *head_size)
     assert found_order == order
     used = SLOTS >= 0
     for x, scale, *stored in zip((k, v), scales, *views, strict=True):
