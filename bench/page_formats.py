@@ -57,7 +57,7 @@ def nvfp4_groups(x: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
 def scaled(values: Tensor, scales: Tensor) -> Tensor:
     if scales.dtype == torch.uint8:
         scales = torch.where(scales == 255, torch.nan, torch.exp2(scales - 127.0))
-    return (values.float().unflatten(-1, (scales.shape[-1], -1)) * scales.float()[..., None]).flatten(-2)
+    return (values.float().reshape(*scales.shape, -1) * scales.float()[..., None]).flatten(-2)
 
 
 def nvfp4_values(codes: Tensor, scales: Tensor, given: Tensor) -> Tensor:

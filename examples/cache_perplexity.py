@@ -45,7 +45,7 @@ def through_nvfp4(store: Store, k: Tensor, v: Tensor) -> Tensor:
     store(
         ropekit.PagedCache.from_pages(pages, "nvfp4_linear_nhd", BLOCK_SIZE, k.shape[1], None, one, one), k, v
     )
-    codes, scales = pages.view(BLOCKS, 2, -1).transpose(0, 1).split([8 * groups, groups], -1)
+    codes, scales = pages.view(BLOCKS, 2, -1).transpose(0, 1).tensor_split([8 * groups], -1)
     values = torch.cat([E2M1, -E2M1])[torch.stack([codes % 16, codes // 16], -1).long()]
     return values.reshape(2, BLOCKS, groups, 16) * scales.view(E4M3).float()[..., None]
 
