@@ -49,7 +49,55 @@ void add_fused(const Shape& shape, DType cache_dtype) {
               });
 }
 
+// A step into pages, with the heads of the family that reads them.
+struct PagedStep {
+  const char* format;
+  RopeOptions rope;
+  int q_heads;
+  int k_heads;
+  int k_dim;
+  int v_dim;
+};
+
+void add_paged(const PagedStep& step, int64_t tokens) {
+  const Shape shape{tokens, step.q_heads, step.k_heads, step.rope.head_dim, DType::bf16, step.rope.pairing};
+  add_contest(
+      std::string("fused/cuda/pages:") + step.format + "/" + shape.name(), [=](benchmark::State& state) {
+        Workload work(shape, to_gpu);
+        work.add_cache(DType::f8_e4m3);  // Its slots and scales are used.
+        const Pages pages{&page_format(step.format), 16, step.k_heads, step.v_dim, DType::bf16};
+        const int64_t blocks = work.cache.k.shape[0], page = page_bytes(pages),
+                      v_size = tokens * step.k_heads * step.v_dim;
+        const Memory memory = to_gpu(std::vector<char>(blocks * page).data(), blocks * page);
+        const Memory v = to_gpu(random_values(DType::bf16, v_size + 1).data(), 2 * v_size + 2);
+        const Tensor scale = pages.format->k.scales == ROPEKIT_F8_E4M3 ? work.cache.k_scale : Tensor();
+        const RotateAndCacheArgs args{
+            .q = work.q,
+            .k = work.k.slice(2, 0, step.k_dim),
+            .v =
+                step.v_dim != 0 ? Tensor(v.get(), DType::bf16, {tokens, step.k_heads, step.v_dim}) : Tensor(),
+            .positions = work.ids,
+            .cache = PagedCache::from_pages({memory.get(), DType::u8, {blocks, page}}, pages, scale, scale),
+            .slots = work.slots,
+            .write_k = false};
+        const Rope rope(step.rope);
+        const int64_t traffic =
+            tokens * (4 * step.q_heads * rope.rotary_dim() + 2 * step.k_heads * step.k_dim + page / 16) +
+            2 * v_size;
+        const auto call = [=](void* stream) { rotate_and_cache(rope, args, Cuda{stream}); };
+        contest(state, traffic, timed(shape, call), ceilings(shape, traffic));
+      });
+}
+
 const bool registered = [] {
+  const RopeOptions mla{192, Pairing::interleaved, 1e4, 64, 128}, v4{512, Pairing::interleaved, 1e4, 64, 448};
+  for (const PagedStep& step : {PagedStep{"ds_mla", mla, 16, 1, 64, 512},
+                                {"ds_v4", v4, 8, 1, 512, 0},
+                                {"ds_v41", v4, 8, 1, 512, 0},
+                                {"indexer_fp8", {128, Pairing::split_half, 1e4, 64}, 64, 1, 128, 0},
+                                {"nvfp4", {128, Pairing::split_half, 1e4}, 32, 8, 128, 128}}) {
+    for (const int64_t tokens : {16, 8192}) add_paged(step, tokens);
+  }
   for (const Shape& shape : fused_shapes()) {
     for (const DType cache_dtype : {shape.dtype, DType::f8_e4m3}) add_fused(shape, cache_dtype);
   }
