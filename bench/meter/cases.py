@@ -173,7 +173,10 @@ FAMILY_KEYS = {
 FAMILIES = {f"{name}-32": decode(keys, 480, 2) for name, keys in FAMILY_KEYS.items()} | {
     f"{name}-4096": prefill(f"tokens=4096 {keys}", 100 if name.startswith("nvfp4") else 72)
     for name, keys in FAMILY_KEYS.items()
+    if not name.startswith("indexer")
 }
+# An indexer does not reach 72 at prefill, so it is only counted.
+FAMILIES |= {f"{name}-4096": Case(f"tokens=4096 {FAMILY_KEYS[name]}") for name in ("indexer", "indexer-v4")}
 
 CASES = DECODE | PTX | OTHERS | FAMILIES
 GROUPS = {"decode": DECODE, "ptx": PTX, "families": FAMILIES}

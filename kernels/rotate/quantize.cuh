@@ -1,6 +1,8 @@
 // Between f32 results and the codes of FP8, FP4 or int8.
 #pragma once
 
+#include <cfloat>
+
 #include "kernels/rotate/head_share.cuh"
 
 #if defined(__CUDA_ARCH_FAMILY_SPECIFIC__) && __CUDA_ARCH_FAMILY_SPECIFIC__ >= 1000
@@ -100,16 +102,24 @@ class Quantizer {
   [[nodiscard]] __device__ __forceinline__ float reciprocal() const { return reciprocal_; }
 
   // It has the bits of a true division: one Newton step on the excess rounds the quotient correctly, and in
-  // this form it keeps a zero's sign. `x` must be in range, or NaN.
+  // this form it keeps a zero's sign. The quotient must not overflow.
   [[nodiscard]] __device__ __forceinline__ float divide(float x) const {
     const float estimate = multiply(x, reciprocal_);
     return multiply_add(-multiply_add(estimate, scale_, -x), reciprocal_, estimate);
   }
 
-  // A quotient of 2^20 is far from overflow, but saturates in FP8 as every larger one does.
-  [[nodiscard]] __device__ __forceinline__ bool is_in_range(float x) const {
-    return fabsf(x) <= scale_ * 0x1p20F;
+  // It is false if any quotient overflows, and sometimes if they are only huge. One instruction tests two,
+  // since a product with an infinity is not finite.
+  template <int kCount>
+  [[nodiscard]] __device__ __forceinline__ bool can_divide(const float* values) const {
+    float sum = 0;
+    ROPEKIT_UNROLL
+    for (int i = 0; i < kCount; i += 2)
+      sum = multiply_add(multiply(values[i], reciprocal_), multiply(values[i + 1], reciprocal_), sum);
+    return fabsf(sum) <= FLT_MAX;
   }
+
+  // A quotient of 2^20 is far from overflow, but saturates in FP8 as every larger one does.
   [[nodiscard]] __device__ __forceinline__ float brought_in_range(float x) const {
     return fabsf(x) > scale_ * 0x1p20F ? copysignf(scale_ * 0x1p20F, x) : x;
   }

@@ -214,7 +214,7 @@ class CacheRow {
     const float scale = nth(scales_, h);
     if (is_normalized) return map_in_place<K::kValues>(values, [&](float x) { return multiply(x, scale); });
     const Quantizer quantizer(scale);
-    if (!quantizer.is_in_range(largest_magnitude<K::kValues>(values)))
+    if (!quantizer.can_divide<K::kValues>(values))
       map_in_place<K::kValues>(values, [&](float x) { return quantizer.brought_in_range(x); });
     map_in_place<K::kValues>(values, [&](float x) { return quantizer.divide(x); });
   }

@@ -102,7 +102,7 @@ inline constexpr Instance kInstances[] = {
     // All else. With shifts or each head's own angles too, a thread would run out of registers.
     {2, 8, Layout::prefill, kAllOlder & ~kReadsCache & ~kOwnAngles},
     // MLA, a norm on V, a factor on Q, and scales for groups.
-    {2, 8, Layout::prefill, kLatent & ~kFactor},
+    {2, 8, Layout::prefill, kLatent},
     {2, 8, Layout::prefill, kNormOnV},
     {2, 8, Layout::prefill, kDsMla | kDsV4},
     {2, 8, Layout::prefill, kIndexer},
