@@ -12,10 +12,10 @@ constexpr int kBlockSize = 16;
 constexpr int kMlaLatent = 512;
 constexpr int kMlaUnrotated = 128;  // The channels of a head of Q that come before its rotary part.
 
-Rope rope_of(const Keys& keys) {
+Rope rope_of(const Keys& keys, double theta = bench::kPeerTheta) {
   RopeOptions options{keys.number("head_dim"),
-                      keys.is_set("interleaved") ? Pairing::interleaved : Pairing::split_half,
-                      bench::kPeerTheta, keys.number("rotary_dim"), keys.number("rotary_offset")};
+                      keys.is_set("interleaved") ? Pairing::interleaved : Pairing::split_half, theta,
+                      keys.number("rotary_dim"), keys.number("rotary_offset")};
   const int pairs = (options.rotary_dim != 0 ? options.rotary_dim : options.head_dim) / 2;
   // Qwen2-VL's sections are a quarter of the pairs, and then three eighths twice.
   for (int pair = 0; keys.is_set("mrope") && pair < pairs; ++pair)
@@ -32,6 +32,10 @@ class Call {
       write_table(rope_, {tensors_.values(dtype_, {tokens_, rope_.rotary_dim()})}, backend_);
     } else if (kind_ == "buckets") {
       run_buckets();
+    } else if (keys_.is_set("converts")) {
+      const ShiftArgs keys = shift_args();
+      convert(rope_, rope_of(keys_, 3e6),
+              {keys.k, keys.delta, keys.deltas, keys.slots, keys.token_scales, keys.pages}, backend_);
     } else if (kind_.starts_with("shift")) {
       shift(rope_, shift_args(), backend_);
     } else {

@@ -111,6 +111,8 @@ OTHERS = {
     ),
     "backward-4608": prefill(f"call=backward {FLUX} norm=1 ulps=64", 84.3),
     "shift-8192": prefill("call=shift tokens=8192", 49.2),
+    "convert-256": decode("call=shift tokens=256 converts=1", 200, 2),
+    "convert-8192": prefill("call=shift tokens=8192 converts=1", 49.2),
     "write-table-256": Case("call=table tokens=256"),
     "buckets-2048": prefill(BUCKETS, 102),
     "buckets-wide-2048": prefill(f"{BUCKETS} q_heads=64", 130),

@@ -38,6 +38,7 @@ class Keys {
       {"positions", "131072"},  // Ids, offsets and deltas are below this, and a table has as many rows.
       {"sequences", "0"},       // If set, positions come from cu_seqlens and offsets.
       {"delta", "0"},           // If set, a shift moves every key by this, and has no deltas.
+      {"converts", "0"},        // A shift converts to another theta, and its deltas are positions.
       {"table", ""},            // The dtype of a table of angles.
       {"norm", "0"},            // Or 1 for an RMS norm of each head, after, across, or layer.
       {"norm_on", "qk"},        // The operands that have it.

@@ -143,6 +143,17 @@ void add_token_scales(const Shape& shape, DType dtype) {
       });
 }
 
+// A conversion of keys to another theta, beside a shift of each by its own delta.
+void add_convert(const Shape& shape) {
+  add("convert", shape, [=](benchmark::State& state, Workload& work) {
+    const Rope rope = shape.rope(), other({shape.head_dim, shape.pairing, 3e6});
+    const int64_t bytes = shape.bytes_of(shape.k_heads);
+    contest(state, 2 * bytes,
+            on_cpu(bytes, [&] { convert(rope, other, {.k = work.k, .positions = work.ids}, Host{}); }),
+            {{"shift", on_cpu(bytes, [&] { shift(rope, {.k = work.k, .deltas = work.ids}, Host{}); })}});
+  });
+}
+
 const bool registered = [] {
   for (const Shape& shape : shapes_of({1, 16, 256, 2048, 8192}, {64, 72, 80, 96, 128, 192, 256})) {
     if (shape.q_heads != 32) continue;
@@ -150,6 +161,7 @@ const bool registered = [] {
   }
   for (const int64_t tokens : {1, 256, 8192}) {
     add_fp8_q({tokens});
+    add_convert({tokens});
     for (const DType dtype : {DType::i8, DType::f8_e4m3}) add_token_scales({tokens}, dtype);
   }
   return true;
