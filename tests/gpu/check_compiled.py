@@ -17,7 +17,8 @@ WIDE = re.compile(r"\b(vector_backward_kernel<|token_kernel<\S*Compiled<(float, 
 # worth its cost. What a call of the token kernel executes is held by the meter's tests.
 SIZE_LIMITS = {
     r"token_kernel<\S*Compiled<[^,]+, \d+, true,": (3500, 128),
-    r"token_kernel<\S*Compiled<[^,]+, \d+, false,": (5300, 128),
+    r"token_kernel<\S*Compiled<[^,]+, \d, false,": (5300, 128),
+    r"token_kernel<\S*Compiled<[^,]+, 16, false,": (5300, 144),  # Its blocks are half as large.
     r"vector_backward_kernel<": (8400, 200),
     r"scores_kernel<\S*RealScorer<\w+, 8, 64,": (2780, 128),
     r"scores_kernel<\S*RealScorer<\w+, 8, 128,": (3400, 168),

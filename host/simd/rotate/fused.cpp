@@ -244,6 +244,11 @@ void run_alone(const Spec& spec, const RotateProblem& part, ropekit_simd simd, i
   run_alone(still, part, simd, begin, end);
 }
 
+[[gnu::noinline]] void run_slices(const Spec& spec, const RotateProblem& part, ropekit_simd simd,
+                                  int64_t begin, int64_t end) {
+  run_alone(spec_of_part(spec, part.k), part, simd, begin, end);
+}
+
 // Runs Q, K and V one after another, each with the Rope as it sees it.
 [[gnu::noinline]] void run_apart(const Spec& spec, const RotateProblem& problem, ropekit_simd simd,
                                  int64_t begin, int64_t end) {
@@ -256,7 +261,7 @@ void run_alone(const Spec& spec, const RotateProblem& part, ropekit_simd simd, i
     normalize_v(problem, simd, begin, end);
     part.v = {};
   }
-  if (part.k.heads + part.v.heads != 0) run_alone(spec_of_part(spec, problem.k), part, simd, begin, end);
+  (part.k.heads != 0 && part.k.dim != spec.head_dim ? run_slices : run_alone)(spec, part, simd, begin, end);
 }
 
 }  // namespace
