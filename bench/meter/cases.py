@@ -166,6 +166,7 @@ FAMILY_KEYS = {
     "ds_mla": f"{DEEPSEEK} q_heads=128 format=ds_mla",
     "ds_mla-tp8": f"{DEEPSEEK} q_heads=16 format=ds_mla",
     "indexer": f"{INDEXER} norm=layer",
+    "indexer-mistral": f"{INDEXER} norm=layer factor=1",
     "indexer-v4": f"{INDEXER} rotary_offset=64 interleaved=1",
     "ds_v4": f"{V4} format=ds_v4",
     "ds_v41": f"{V4} format=ds_v41",
@@ -178,7 +179,11 @@ FAMILIES = {f"{name}-32": decode(keys, 480, 2) for name, keys in FAMILY_KEYS.ite
     if not name.startswith("indexer")
 }
 # An indexer does not reach 72 at prefill, so it is only counted.
-FAMILIES |= {f"{name}-4096": Case(f"tokens=4096 {FAMILY_KEYS[name]}") for name in ("indexer", "indexer-v4")}
+FAMILIES |= {
+    f"{name}-4096": Case(f"tokens=4096 {keys}")
+    for name, keys in FAMILY_KEYS.items()
+    if name.startswith("indexer")
+}
 
 CASES = DECODE | PTX | OTHERS | FAMILIES
 GROUPS = {"decode": DECODE, "ptx": PTX, "families": FAMILIES}

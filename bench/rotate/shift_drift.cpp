@@ -17,22 +17,28 @@ constexpr int64_t kKeys = 256, kHeadDim = 128, kSize = kKeys * kHeadDim;
 struct Keys {
   DType dtype;
   bool token_scales;
+  std::optional<Pages> pages{};  // With these, `dtype` is e2m1, and V's codes and scales follow K's.
   std::vector<float> stored = std::vector<float>(kSize);
   std::vector<float> scales = std::vector(kKeys, 1.0F);
 
-  [[nodiscard]] Tensor codes() { return {stored.data(), dtype, {1, kKeys, 1, kHeadDim}}; }
+  [[nodiscard]] Tensor codes() {
+    if (pages) return {stored.data(), DType::u8, {1, 4 * kSize}};
+    return {stored.data(), dtype, {1, kKeys, 1, kHeadDim}};
+  }
   [[nodiscard]] Tensor scale_view() {
     return token_scales ? Tensor(scales.data(), DType::f32, {1, kKeys, 1}) : Tensor();
   }
   [[nodiscard]] double at(int64_t i) const {
-    return static_cast<double>(reference::load(stored.data(), dtype, i)) * scales[i / kHeadDim];
+    const auto scale =
+        pages ? reference::load(stored.data(), DType::f8_e4m3, kSize / 2 + i / 16) : scales[i / kHeadDim];
+    return static_cast<double>(reference::load(stored.data(), dtype, i) * scale);
   }
 };
 
 static void fill(Keys& keys, const Rope& rope) {
   std::mt19937 random(1);
   std::normal_distribution normal;
-  if (!keys.token_scales) {
+  if (!keys.token_scales && !keys.pages) {
     for (int64_t i = 0; i < kSize; ++i) reference::store(keys.stored.data(), keys.dtype, i, normal(random));
     return;
   }
@@ -40,10 +46,14 @@ static void fill(Keys& keys, const Rope& rope) {
   for (float& value : values) value = static_cast<float>(normal(random));
   std::vector<int64_t> slots(kKeys);
   std::iota(slots.begin(), slots.end(), 0);
+  const Tensor k(values.data(), DType::f32, {kKeys, kHeadDim}), one(keys.scales.data(), DType::f32, {1});
   rotate_and_cache(rope,
-                   {.k = Tensor(values.data(), DType::f32, {kKeys, kHeadDim}),
-                    .cache{.k = keys.codes(), .k_token_scales = keys.scale_view()},
-                    .slots = Tensor(slots.data(), DType::i64, {kKeys})},
+                   {.k = k,
+                    .v = keys.pages ? k : Tensor(),
+                    .cache = keys.pages ? PagedCache::from_pages(keys.codes(), *keys.pages, one, one)
+                                        : PagedCache{.k = keys.codes(), .k_token_scales = keys.scale_view()},
+                    .slots = Tensor(slots.data(), DType::i64, {kKeys}),
+                    .write_k = false},
                    Host{});
 }
 
@@ -54,7 +64,8 @@ static double drift(Keys keys, int shifts, int delta) {
   std::vector<double> exact(kSize);
   for (int64_t i = 0; i < kSize; ++i) exact[i] = keys.at(i);
   for (int i = 0; i < shifts; ++i)
-    shift(rope, {.k = keys.codes(), .delta = delta, .token_scales = keys.scale_view()}, Host{});
+    shift(rope, {.k = keys.codes(), .delta = delta, .token_scales = keys.scale_view(), .pages = keys.pages},
+          Host{});
   shift(rope, {Tensor(exact.data(), DType::f64, {kKeys, kHeadDim}), int64_t{shifts} * delta}, Reference{});
   double error = 0, signal = 0;
   for (int64_t i = 0; i < kSize; ++i) {
@@ -72,7 +83,8 @@ int main() try {
                            {DType::f8_e4m3, false},
                            {DType::f8_e5m2, false},
                            {DType::i8, true},
-                           {DType::f8_e4m3, true}}) {
+                           {DType::f8_e4m3, true},
+                           {DType::f4_e2m1, false, Pages{&page_format("nvfp4"), kKeys}}}) {
     for (const int delta : {-1, -512}) {
       std::printf("| %s%s | %d |", name(keys.dtype), keys.token_scales ? ", token scales" : "", delta);
       for (const int shifts : {1, 10, 100, 1000}) std::printf(" %.1e |", drift(keys, shifts, delta));

@@ -67,12 +67,12 @@ void rotate_and_cache(const ropekit_rope& rope, const ropekit_rotate_and_cache_a
   cache.store(in.k, v, problem);
   if (q_factor) problem.q_factor = checked_factors(q_factor, in.q);
   if (q_token_scales) set_q_token_scales(q_token_scales, q, problem);
-  if (problem.k.cache.data == nullptr) {  // The cache is empty, so every token must be padding.
+  if (problem.k.cache.data == nullptr) {  // The cache is empty, so nothing can be stored there.
     problem.k = {
         problem.k.in, writes_k ? problem.k.heads : 0, problem.k.dim, problem.k.norm, problem.k.out, {}};
     problem.k.first_channel = first_channel_of(in.k.dim, rope.spec);
-    problem.v = {};
   }
+  if (problem.v.cache.data == nullptr) problem.v = {};
 
   in.require_disjoint({q.written(), writes_k ? &in.k : nullptr, &cache.k.rows, &cache.v.rows,
                        &cache.k.token_scales, &cache.v.token_scales, &q_token_scales, &in.fault},

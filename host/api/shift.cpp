@@ -121,6 +121,10 @@ void convert(const ropekit_rope& rope, const ropekit_convert_args& args, const T
   const ropekit_rope& to = required(args.to, "to");
   const Spec spec = difference(rope, to);
   CheckedKeys keys(args, Argument(args.positions, "positions", kIntegers), args.start, spec, target);
+  const bool names_each_block =
+      keys.problem.batch <= 1 ? args.positions.dtype != 0 : keys.problem.positions.ids.batch_stride != 0;
+  if (args.pages != nullptr && args.slots.dtype == 0 && !names_each_block)
+    refuse("a cache's blocks are in no order; give slots, or [blocks, block_size] positions");
   keys.problem.converts_to = &to;
   limit_positions(keys.problem, std::min(last_position(rope), last_position(to)));
   check_and_dispatch(rope, spec, keys.problem, target);

@@ -103,7 +103,7 @@ class PagedCache:
             k_scale: For NVFP4 alone, which needs it: a float32 array of one value, or one for each head.
             v_scale: The same for V.
             dtype: That of the keys in "ds_mla": bfloat16 or float16, and by default the input's. A shift has
-                no input, so it needs this unless keys were written through this object.
+                no input, so it needs this unless this object has been written in one dtype.
         """
         if text("format", format) == "":
             raise ValueError("format is empty, but must name a format")
@@ -136,11 +136,12 @@ class Pages(PagedCache):
     heads: int = 1
     head_dim: int | None = None
     dtype_code: int = 0
-    input_dtype: list[object] = field(default_factory=lambda: [None], repr=False)  # That of the last write.
+    input_dtypes: dict[object, bool] = field(default_factory=dict, repr=False)  # Those of the writes.
 
     def with_known_dtype(self) -> "Pages":
         """The same pages, for a call that has no input to take their dtype from."""
-        code = self.dtype_code or _HALF_CODES.get(_dtype_name(self.input_dtype[0]), 0)
+        written = [_HALF_CODES.get(_dtype_name(dtype), 0) for dtype in self.input_dtypes]
+        code = written[0] if len(written) == 1 else self.dtype_code
         return Pages(
             self.k_cache,
             None,

@@ -131,8 +131,8 @@ class RopeCalls(RopeBase):
             q_scale, v_norm, k_in, q_factor, q_token_scales, q_in,
         )  # fmt: skip
         _APPLY_AND_CACHE.call(self, given, options)
-        if type(cache) is Pages:
-            cache.input_dtype[0] = getattr(k, "dtype", None)
+        if type(cache) is Pages and cache.format == "ds_mla" and not cache.dtype_code:
+            cache.input_dtypes[getattr(k, "dtype", None)] = True
 
     def shift_(
         self,
@@ -172,10 +172,12 @@ class RopeCalls(RopeBase):
         """
         if not isinstance(new, RopeBase):
             raise wrong_type("new", new, "a Rope")
-        if isinstance(k_or_cache, PagedCache) and slots is None and not hasattr(positions, "__dlpack__"):
-            raise ValueError(
-                "a cache's blocks are in no order; give slots, or [blocks, block_size] positions"
-            )
+        if isinstance(k_or_cache, PagedCache) and slots is None:  # To C, a view looks like activations.
+            blocks = getattr(k_or_cache.k_cache, "shape", (1,))[:1]
+            if isinstance(positions, int) or (1, *getattr(positions, "shape", (*blocks, 0)))[-2:-1] != blocks:
+                raise ValueError(
+                    "a cache's blocks are in no order; give slots, or [blocks, block_size] positions"
+                )
         _CONVERT.call(self, (*_keys_of(k_or_cache), new._text, positions, slots), options)
 
     def write_table_(self, table: Array, start: int = 0, **options: Unpack[RunOptions]) -> None:

@@ -41,7 +41,7 @@ TEST_F(Refusal, TokenScales) {
                  "cache.v is FP8 and has no v_token_scales");
   EXPECT_REFUSED(rotate_and_cache, args, a.v = a.cache.v = {}, "v_token_scales is given without cache.v");
   EXPECT_REFUSED(rotate_and_cache, args, a.cache.k_token_scales.shape[2] = 1,
-                 "[blocks, block_size, heads] = [2, 2, 2]");
+                 "[blocks, block_size, heads] or [batch, seq, heads] = [2, 2, 2]");
   EXPECT_REFUSED(rotate_and_cache, args, a.cache.v_token_scales.dtype = ROPEKIT_F16,
                  "v_token_scales has dtype f16");
   EXPECT_REFUSED(rotate_and_cache, args, a.cache.k.dtype = a.cache.v.dtype = ROPEKIT_F8_E5M2,

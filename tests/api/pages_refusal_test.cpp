@@ -94,6 +94,10 @@ TEST_F(PagesRefusal, Shifts) {
   const ShiftArgs args{.k = at(300, {2, 128}, DType::u8), .delta = 3, .pages = Pages{&format_, 4, 2}};
   EXPECT_REFUSED(shift, args, a.k.shape[1] = 127, "needs 128 bytes");
   EXPECT_REFUSED(shift, args, a.token_scales = at(600, {2, 4, 2}), "the pages hold their own scales");
+  for (const Tensor& positions : {Tensor(), indices({4})}) {
+    const ConvertArgs unplaced{.k = args.k, .positions = positions, .pages = args.pages};
+    EXPECT_TRUE(refused([&] { convert(rope_, rope_, unplaced, Host{}); }, "blocks are in no order"));
+  }
   EXPECT_REFUSED(shift, args, a.pages = std::nullopt, "k has dtype u8");
   EXPECT_REFUSED(shift, args, a.pages = Pages{&page_format("ds_mla")}, "give the pages a dtype");
 }

@@ -46,6 +46,10 @@ def test_ds_mla_keys_move_only_where_their_dtype_is_known(dtype):
         rope.shift_(known, 5, slots)
         rope.shift_(k, 5)
         np.testing.assert_array_equal(pages.reshape(16, 656)[:2, 528:].view(dtype), k[:, 0])
+    other = np.float16 if dtype != np.float16 else ml_dtypes.bfloat16
+    rope.apply_and_cache_(None, k.astype(other), latent.astype(other), 0, cache=cache, slots=slots + 2)
+    with pytest.raises(TypeError, match="give the pages a dtype"):
+        rope.shift_(cache, 5)
 
 
 @pytest.mark.parametrize(
@@ -54,6 +58,7 @@ def test_ds_mla_keys_move_only_where_their_dtype_is_known(dtype):
         (Rope(64, pairing="split_half"), np.zeros((2, 3), int), ValueError, "rotary_dim is 32 and 64"),
         ({"rope_type": "yarn"}, 0, TypeError, "new is of type dict"),
         (NEW, 0, ValueError, "give slots"),
+        (NEW, np.arange(3), ValueError, "give slots"),
         (NEW, np.zeros((2, 3)), TypeError, "positions has dtype f64"),
     ],
 )

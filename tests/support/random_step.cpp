@@ -33,6 +33,8 @@ void choose_heads(StepCase& s, Random& random) {
            random.one_in(2) ? rotating_first(rotary + plain, rotary) : rotating_last(rotary + plain, rotary)};
   if (random.one_in(3) && s.rope.head_dim % 16 == 0) {
     s.format = s.rope.head_dim % 64 == 0 ? "nvfp4" : random.among({"nvfp4_linear", "nvfp4_linear_nhd"});
+    if (s.rope.head_dim % 32 == 0 && s.rope.head_dim > 32 && random.one_in(2))
+      s.format = random.among({"mxfp4", "int8_with_tail"});
     s.v_dim = s.rope.head_dim;
     return;
   }

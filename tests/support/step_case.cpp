@@ -153,7 +153,7 @@ class StagedStep {
   }
 
   void stage_pages() {
-    Pages pages{&page_format(s_.format.c_str()), kPageRows, s_.kv_heads};
+    Pages pages{&format_named(s_.format), kPageRows, s_.kv_heads};
     pages.dtype = s_.dtype == DType::f16 ? DType::f16 : DType::bf16;
     if (pages.format->k.channels == 0) pages.head_dim = rope.head_dim();
     const int64_t needed = page_bytes(pages), page = needed + 48;
@@ -241,6 +241,21 @@ class Judge {
 
 }  // namespace
 
+std::vector<std::vector<double>> first_results(const Device& device, const StepCase& s, int tokens) {
+  StagedStep step(device, s, false);
+  for (Tensor* tensor : {&step.args.q, &step.args.k, &step.args.v, &step.args.slots}) {
+    if (tensor->dtype != 0) *tensor = tensor->slice(0, 0, tokens);
+  }
+  step.args.positions = 1000;
+  step.run();
+  std::vector<std::vector<double>> heads;
+  for (int token = 0; token < 30; ++token) {
+    heads.push_back(step.q.read(token, 0));
+    heads.push_back(step.k.read(token, 0));
+  }
+  return heads;
+}
+
 std::ostream& operator<<(std::ostream& stream, const StepCase& s) {
   return stream << "seed " << s.seed << ": " << s.tokens << " tokens of " << name(s.dtype) << ", "
                 << s.q_heads << '+' << s.kv_heads << " heads of " << s.rope.head_dim << ", rotary "
@@ -315,12 +330,16 @@ AssertionResult moved_keys_match_oracle(const Device& device, const StepCase& s,
   StoredHeads keys = got.k_cache;
   keys.given = 1;
   const int begin = s.k_is_slice ? 0 : got.rope.rotary_offset(), end = begin + got.rope.rotary_dim();
-  const int group = keys.scale && begin < keys.dim - keys.tail ? keys.group : 1;
+  const auto grain = [&](int channel) {
+    return keys.scale && channel < keys.dim - keys.tail ? keys.group : 1;
+  };
+  const int first = begin - begin % grain(begin),
+            last = grain(end - 1) == 1 ? end : end + (keys.group - end % keys.group) % keys.group;
   for (const int64_t slot : got.slots) {
     for (int head = 0; slot >= 0 && head < s.kv_heads; ++head) {
       const std::vector<double> exact = truth.k_cache.read(slot, head);
-      judge.expect("K's cache", keys, slot, head, exact, bounds_of(exact, &got.rope, false, false),
-                   begin / group * group, (end + group - 1) / group * group);
+      judge.expect("K's cache", keys, slot, head, exact, bounds_of(exact, &got.rope, false, false), first,
+                   last);
     }
   }
   if (AssertionResult verdict = judge.verdict(); !verdict) return verdict << "; " << s;

@@ -45,6 +45,9 @@ StepCase random_step(uint64_t seed);
 // Succeeds as matches_oracle does for a Scenario.
 ::testing::AssertionResult step_matches_oracle(const Device& device, const StepCase& step);
 
+// Runs the step on only its first `tokens`, and gives the first head of Q and of K for the first 30.
+std::vector<std::vector<double>> first_results(const Device& device, const StepCase& step, int tokens);
+
 // Fills the cache, and then shifts some of its keys, or converts them to another Rope. It succeeds if each is
 // within the design's bound, if no other byte has changed, and if the bits are those of the portable target.
 ::testing::AssertionResult moved_keys_match_oracle(const Device& device, const StepCase& step, bool converts);

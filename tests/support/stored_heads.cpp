@@ -82,6 +82,20 @@ AssertionResult StoredHeads::holds(int64_t row, int head, const std::vector<doub
   return ::testing::AssertionSuccess();
 }
 
+const PageFormat& format_named(const std::string& name) {
+  const auto in_one_row = [](const ropekit_head_format& head) {
+    return PageFormat{sizeof(PageFormat),
+                      head,
+                      head,
+                      {{ROPEKIT_K_VALUES, ROPEKIT_K_SCALES, ROPEKIT_V_VALUES, ROPEKIT_V_SCALES}},
+                      16,
+                      0};
+  };
+  static const PageFormat mxfp4 = in_one_row({0, ROPEKIT_F4_E2M1, 32, ROPEKIT_F8_E8M0, 1e-30F, 1, 0, 0});
+  static const PageFormat int8 = in_one_row({0, ROPEKIT_I8, 16, ROPEKIT_F32, 1e-6F, 0, 32, 0});
+  return name == "mxfp4" ? mxfp4 : name == "int8_with_tail" ? int8 : page_format(name.c_str());
+}
+
 std::pair<StoredHeads, StoredHeads> preset_heads(const std::string& name, Array& memory, int64_t page,
                                                  const Pages& pages, int head_dim) {
   const int64_t rows = pages.block_size, heads = pages.heads;
@@ -115,6 +129,30 @@ std::pair<StoredHeads, StoredHeads> preset_heads(const std::string& name, Array&
   if (name == "indexer_fp8")
     return {deepseek(128, in_rows(0, 128, DType::f8_e4m3), in_rows(128 * rows * heads, 4, DType::f32), 128),
             {}};
+
+  if (!name.starts_with("nvfp4")) {
+    const ropekit_head_format format = format_named(name).k;
+    const auto codes = static_cast<DType>(format.values), scales = static_cast<DType>(format.scales);
+    const int coded = head_dim - format.tail, code_bytes = codes == DType::i8 ? coded : coded / 2;
+    const int64_t values = code_bytes + 2 * format.tail,
+                  half = values + coded / format.group * size_of(scales);
+    const int64_t row = (2 * half + 15) / 16 * 16;
+    const auto from = [&](int64_t start) {
+      const auto value = [=](int64_t slot, int head, int i) {
+        return i < coded ? in_rows(start, row, codes)(slot, head, i)
+                         : in_rows(start + code_bytes, row, DType::bf16)(slot, head, i - coded);
+      };
+      return StoredHeads{&memory,
+                         head_dim,
+                         value,
+                         in_rows(start + values, row, scales),
+                         format.group,
+                         format.tail,
+                         format.smallest_scale,
+                         format.power_of_two != 0};
+    };
+    return {from(0), from(half)};
+  }
 
   const int groups = head_dim / 16;
   const int64_t codes = rows * heads * head_dim / 2, half = codes + rows * heads * groups;

@@ -38,7 +38,12 @@ struct StoredHeads {
                                    std::vector<bool>& is_written) const;
 };
 
-// K and V in the pages of a preset, as the manual lays them out. `page` is the bytes from one to the next.
+// A preset, or one of two formats that a caller might describe: "mxfp4", and "int8_with_tail", which has
+// groups of 16 with f32 scales and a tail of 32.
+const PageFormat& format_named(const std::string& name);
+
+// K and V in the pages of such a format, as the manual lays them out. `page` is the bytes from one to the
+// next.
 std::pair<StoredHeads, StoredHeads> preset_heads(const std::string& name, Array& memory, int64_t page,
                                                  const Pages& pages, int head_dim);
 

@@ -108,7 +108,8 @@ void CheckedCache::store(const Activation& k_input, const Activation& v_input, R
     if (v.rows) refuse("cache.v is given without v");
     if (pages_ && pages_->has_v()) refuse("v is required, since this format holds it");
     if (v.scale || v.token_scales)
-      refuse((v.scale ? v.scale : v.token_scales).name(), " is given without cache.v");
+      refuse((v.scale ? v.scale : v.token_scales).name(),
+             pages_ ? " is given, but this format holds no V" : " is given without cache.v");
     return;
   }
   v_input.require_dtype_of(k_input);

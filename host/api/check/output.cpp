@@ -27,7 +27,8 @@ Heads checked_token_scales(const Argument& scales, const Argument& rows, const T
     scales.require_shape({tokens.seq, heads}, "[tokens, heads]");
     return {scales.data(), 0, scales.stride(0), scales.stride(1)};
   }
-  scales.require_shape({tokens.batch, tokens.seq, heads}, "[blocks, block_size, heads]");
+  scales.require_shape({tokens.batch, tokens.seq, heads},
+                       "[blocks, block_size, heads] or [batch, seq, heads]");
   return {scales.data(), scales.stride(0), scales.stride(1), scales.stride(2)};
 }
 

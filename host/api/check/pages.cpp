@@ -73,9 +73,9 @@ ropekit_head_format checked_head(ropekit_head_format head, const char* name, con
   if (head.values == 0) {
     head.values = pages.dtype != 0 ? pages.dtype : static_cast<ropekit_dtype>(dtype);
     if (head.values != ROPEKIT_F16 && head.values != ROPEKIT_BF16) {
-      fail(
-          Status::invalid_dtype, "this format keeps ", name,
-          " in the model's 16-bit dtype, which this call does not show; give the pages a dtype, bf16 or f16");
+      fail(Status::invalid_dtype, "this format keeps ", name, " in the model's 16-bit dtype, but ",
+           head.values == 0 ? "a shift has no input to show which" : "the input has another",
+           "; give the pages a dtype, bf16 or f16");
     }
   }
   if (!includes(kFloats, head.values))
@@ -94,6 +94,9 @@ PageLayout::PageLayout(const ropekit_pages* given, int head_dim, DType dtype) {
     refuse("block_size is ", block_size_, ", but must be from 1 to ", kMaxBlockSize);
   if (heads_ < 1 || heads_ > ROPEKIT_MAX_HEADS)
     refuse("the pages have ", heads_, " heads, but must have from 1 to ", ROPEKIT_MAX_HEADS);
+  if (pages.dtype != 0 && pages.dtype != ROPEKIT_F16 && pages.dtype != ROPEKIT_BF16)
+    fail(Status::invalid_dtype, "the pages have dtype ", ropekit_dtype_name(pages.dtype),
+         ", but must have bf16 or f16");
   if (format.row_multiple < 0 || format.row_multiple > kMaxRowMultiple)
     refuse("the format's row_multiple is ", format.row_multiple, ", but must be from 0 to ", kMaxRowMultiple);
   if (format.k.swizzled != 0) refuse("the format's K has swizzled scales, which only V may have");

@@ -97,7 +97,7 @@ typedef struct ropekit_convert_args {
   const ropekit_rope* to;
   ropekit_tensor k; /* this and the last three are as in ropekit_shift_args */
   int64_t start;    /* a key's position is this plus its id, or without ids its index in its sequence */
-  ropekit_tensor positions; /* i32 or i64 ids, shaped as a shift's `deltas` */
+  ropekit_tensor positions; /* i32 or i64 ids, shaped as a shift's `deltas`; a cache needs these or slots */
   ropekit_tensor slots;
   ropekit_tensor token_scales;
   const ropekit_pages* pages;

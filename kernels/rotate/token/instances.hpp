@@ -47,7 +47,7 @@ inline constexpr Features kNormOnV = kPlainOrFp8 | kRmsNorm | kNormAlone | kFact
 inline constexpr Features kGrouped = kLanguage | kQuantizedCache | kGroups;
 inline constexpr Features kDsMla = kGrouped | kLatentNorm | kCopiedCache | kTwinHeads | kInterleaved;
 inline constexpr Features kDsV4 = kGrouped | kRmsNorm | kManyGroups | kTail | kInterleaved;
-inline constexpr Features kIndexer = kGrouped | kRmsNorm | kLayerNorm | kFewEither;
+inline constexpr Features kIndexer = kGrouped | kRmsNorm | kLayerNorm | kFactor | kFewEither;
 inline constexpr Features kNvfp4 = kGrouped | kRmsNorm | kManyGroups | kAnyRule | kGivenScale | kFewEither;
 inline constexpr Features kShiftGroups =
     kShiftRows | kQuantizedCache | kCacheByWords | kGroups | kManyGroups | kAnyRule;

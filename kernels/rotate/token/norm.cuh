@@ -37,7 +37,7 @@ class ShareNorm {
       load_weights_from((shares_.first_head + h) * 2 * shares_.operand.ranks * K::kWidth);
     } else {
       if (shares_.needs(kLayerNorm)) center(values);
-      scale_ = scale_of(sum(sum_of_squares<K::kValues>(values)));
+      scale_ = scale_of(sum(values, [](const float* some) { return sum_of_squares<kAddedInTurn>(some); }));
     }
     apply_norm<K::kValues>(values, weights_, params_.norm.weight_offset, scale_ * factor);
     if (shares_.needs(kLayerNorm) && params_.norm.bias != nullptr && shares_.own_heads > 0)
@@ -46,7 +46,22 @@ class ShareNorm {
   }
 
  private:
-  [[nodiscard]] __device__ __forceinline__ float sum(float part) const {
+  // A small batch into groups takes narrow vectors. So that a token's bits do not depend on its batch, a
+  // thread with wide ones adds as two of those threads would.
+  static constexpr int kAddedInTurn = K::has(kGroups) ? 8 : K::kValues;
+
+  // A head's sum. `sum_of` adds up kAddedInTurn values.
+  template <class Sum>
+  [[nodiscard]] __device__ __forceinline__ float sum(const float* values, const Sum& sum_of) const {
+    float part = 0;
+    if constexpr (kAddedInTurn == K::kValues) {
+      part = sum_of(values);
+    } else {
+      float narrow[2][kAddedInTurn];
+      ROPEKIT_UNROLL
+      for (int i = 0; i < K::kValues; ++i) narrow[i / 4 % 2][i % 4 + i / 8 * 4] = values[i];
+      part = sum_of(narrow[0]) + sum_of(narrow[1]);
+    }
     return sum_over_team(part, place_.rank, shares_.operand.ranks);
   }
 
@@ -67,10 +82,12 @@ class ShareNorm {
   __device__ __forceinline__ void center(float* values) const {
     ROPEKIT_NO_UNROLL
     for (int pass = 0; pass < centering_passes(sizeof(typename K::Element)); ++pass) {
-      float part = values[0];
-      ROPEKIT_UNROLL
-      for (int i = 1; i < K::kValues; ++i) part += values[i];
-      const float scaled_sum = sum(part) * params_.one_over_power;
+      const float scaled_sum = params_.one_over_power * sum(values, [](const float* some) {
+                                 float part = some[0];
+                                 ROPEKIT_UNROLL
+                                 for (int i = 1; i < kAddedInTurn; ++i) part += some[i];
+                                 return part;
+                               });
       ROPEKIT_UNROLL
       for (int i = 0; i < K::kValues; ++i)
         values[i] = multiply_add(values[i], params_.centering, -scaled_sum);

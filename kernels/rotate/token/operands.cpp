@@ -191,6 +191,8 @@ std::optional<TokenOperands> token_operands(const Spec& spec, const RotateProble
   auto& [q, k, v] = given;
   if (v.heads != 0) cut_into_heads(v, std::max({channels_read(q), channels_read(k), 1}), problem.dtype);
   pair_up_heads(q, v, problem.dtype);
+  // No instance has both kinds of scales, so beside groups, each head of Q counts as one.
+  if ((q.needs & kTokenScales) != 0 && (k.needs & kGroups) != 0) q.needs ^= kTokenScales | kGroups | kAnyRule;
   const int size = size_of(problem.dtype), widest = size == 4 || halved ? 4 : 8,
             narrowest = size == 1 ? 4 : 2;
   // Narrow vectors keep a warp's accesses together, so they come before wide ones that go by words. The last

@@ -25,7 +25,7 @@ bool is_within_limits(const RotateProblem& problem, const TokenOperands& operand
       if (!fit_32_bits(view.seq_stride, view.head_stride)) return false;
     }
     if (!fit_32_bits(operand.out.scale_stride, operand.cache.scale_stride,
-                     operand.dim * operand.channel_stride))
+                     operand.pieces * operand.dim * operand.channel_stride))
       return false;
   }
   const PositionSource& positions = problem.positions;

@@ -34,6 +34,16 @@ TEST_P(Step, LeavesKeysThatShiftAndConvert) {
   }
 }
 
+TEST_P(Step, NormalizesATokenToTheSameBitsInABatchOfAnySize) {
+  const StepCase step{.dtype = DType::f16,
+                      .tokens = filling(device(), {}).seq,
+                      .q_heads = 1,
+                      .q_norm = NormChoice{},
+                      .k_norm = NormChoice{.layer_norm = true},
+                      .format = "indexer_fp8"};
+  EXPECT_EQ(first_results(device(), step, 30), first_results(device(), step, step.tokens));
+}
+
 // One token's K and V are `values`, in pages of a preset.
 class OneToken {
  public:
