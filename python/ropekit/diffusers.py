@@ -1,15 +1,12 @@
 """Fuses the QK norm and the rotation in one diffusers model, and takes that out again."""
 
-import re
+import copy
 from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
-from ropekit._diffusers import proof
-from ropekit._diffusers.families import FAMILIES, Family
-from ropekit._diffusers.processors import Processor, converted, stock_class
-from ropekit._rope import Rope
+from ropekit._fusion import classes
 from ropekit._scalars import thread_count, wrong_type
 
 __all__ = ["patch", "unpatch"]
@@ -20,46 +17,44 @@ Model = TypeVar("Model", bound=nn.Module)
 def patch(model: Model, *, threads: int | None = None) -> Model:
     """Makes this instance normalise and rotate Q and K in one call, and returns it.
 
-    It serves FLUX, Qwen-Image, HunyuanVideo, Wan, LTX-Video and CogVideoX, by replacing the attention
-    processor of each layer that rotates. The angles stay the model's own, as do the weights, any LoRA and the
-    attention back end, and gradients still flow. Nothing changes unless each new processor reproduces the
-    stock one.
+    There is no list of models. Each attention processor keeps its own code, and only its calls of a norm and
+    of a rotating function are taken over, once probes have reproduced them. The angles stay the model's own,
+    as do the weights, any LoRA and the attention back end, and gradients still flow.
 
     Args:
-        model: The transformer of a pipeline, or a module that holds one.
+        model: The transformer or the ControlNet of a pipeline, or a module that holds one.
         threads: The most CPU threads for a call; by default as many as torch now uses.
 
     Raises:
-        TypeError: There is no such transformer in `model`.
-        ValueError: A layer has a processor that ropekit does not know, or cannot reproduce.
+        TypeError: No layer of `model` calls a rotating function.
+        ValueError: One does, but its source cannot be read. Nothing has changed.
     """
     _check_model(model)
     thread_count(threads)  # This refuses a bad value now, and not in the first forward pass.
-    threads = threads or torch.get_num_threads()
-    layers = [
-        (name, family, attn)
-        for transformer in model.modules()
-        for family in FAMILIES
-        if isinstance(transformer, family.model)
-        for name, attn in transformer.named_modules()
-        if re.fullmatch(family.layers, _without_wrappers(name)) and hasattr(attn, "set_processor")
-    ]
-    if not layers:
-        known = ", ".join(family.model.__name__ for family in FAMILIES)
-        raise TypeError(f"{type(model).__name__} holds none of the models that ropekit can patch: {known}")
-    planned = [(attn, _replacement(name, family, attn, threads)) for name, family, attn in layers]
-    for attn, processor in planned:
-        attn.set_processor(processor)
+    threads, planned = threads or torch.get_num_threads(), []
+    for name, layer in model.named_modules():
+        try:
+            kind = classes.fusing_class(classes.stock_class(_code_of(layer)), threads, everywhere=True)
+        except ValueError as error:
+            raise ValueError(f"{name or 'the model'} cannot be patched: {error}") from error
+        if kind is not None:
+            planned.append((layer, kind))
+    if not planned:
+        raise TypeError(
+            f"{type(model).__name__} has no attention processor or layer that calls a rotating function, such "
+            "as apply_rotary_emb; if one rotates in its own lines, move those into such a function"
+        )
+    for layer, kind in planned:
+        _move(layer, kind)
     return model
 
 
 def unpatch(model: Model) -> Model:
     """Gives the model its stock processors back, and returns it. One that is not patched stays as it is."""
     _check_model(model)
-    attn: Any
-    for attn in model.modules():
-        if isinstance(processor := vars(attn).get("processor"), Processor):
-            attn.set_processor(converted(processor, stock_class(type(processor))))
+    for layer in model.modules():
+        if classes.is_fusing(code := _code_of(layer)):
+            _move(layer, classes.stock_class(code))
     return model
 
 
@@ -68,23 +63,12 @@ def _check_model(model: object) -> None:
         raise wrong_type("model", model, "a diffusers model, such as pipeline.transformer")
 
 
-def _without_wrappers(name: str) -> str:
-    """Wrapping a block, to compile, shard or checkpoint it, adds a private part to the names inside it."""
-    return ".".join(part for part in name.split(".") if not part.startswith("_"))
+def _code_of(layer: nn.Module) -> Any:
+    """Gives a layer's processor, or else the layer. A processor with weights is a module, and comes by itself."""
+    return vars(layer).get("processor") or layer
 
 
-def _replacement(name: str, family: Family, attn: Any, threads: int) -> Processor:
-    present = type(attn.processor)
-    kind = next((ours for ours in family.processors if present in (ours, stock_class(ours))), None)
-    if kind is None:
-        known = " and ".join(stock_class(ours).__name__ for ours in family.processors)
-        raise ValueError(f"{name} has the processor {present.__name__}, but ropekit knows only {known}")
-    try:
-        head_dim = getattr(attn, "head_dim", None) or attn.inner_dim // attn.heads
-        processor: Processor = converted(
-            attn.processor, kind, rope=Rope(head_dim, pairing="interleaved"), threads=threads
-        )
-        proof.check(family, attn, processor)
-    except Exception as error:  # The stock code is another library's, and may raise anything.
-        raise ValueError(f"{name} cannot be patched: {error}") from error
-    return processor
+def _move(layer: Any, kind: classes.Kind) -> None:
+    if _code_of(layer) is not layer:
+        layer.processor = copy.copy(layer.processor)  # Other layers and models may share it.
+    classes.move(_code_of(layer), kind)

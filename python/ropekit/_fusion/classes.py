@@ -1,0 +1,118 @@
+"""Gives one layer other methods, by moving it to a subclass that has the same name.
+
+Unlike a method that is set on the instance, a class's methods stay right in a copy or a replica.
+"""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ropekit._fusion.rewriting import rewrite
+
+# A class. mypy does not count `type[nn.Module]` as hashable.
+Kind = Any
+
+_PICKLE_FORMAT = 3
+
+
+def stock_class(instance: object) -> Kind:
+    return vars(type(instance)).get("_ropekit_stock", type(instance))
+
+
+def is_fusing(instance: object) -> bool:
+    return "_ropekit_fuses" in vars(type(instance))
+
+
+def fusing_class(stock: Kind, threads: int, everywhere: bool) -> Kind | None:
+    """Gives a subclass whose methods fuse, or None if none has a rotation.
+
+    Args:
+        everywhere: If false, only a rotation that follows a norm counts, and only in eager code.
+
+    Raises:
+        ValueError: A method that rotates cannot be rewritten.
+    """
+    if stock.__module__ == "builtins" or stock is torch.nn.Module:
+        return None
+    bases = [x for base in stock.__bases__ if (x := fusing_class(base, threads, everywhere)) is not None]
+    methods = [(name, x) for name, x in vars(stock).items() if type(x) is types.FunctionType]
+    return _subclass(stock, tuple(bases), tuple(methods), threads, everywhere)
+
+
+@functools.cache
+def _subclass(
+    stock: Kind, bases: tuple[Kind, ...], methods: tuple[tuple[str, Any], ...], threads: int, everywhere: bool
+) -> Kind | None:
+    """With the fusing classes of its bases behind it, a method that calls `super()` reaches theirs."""
+    members: dict[str, Any] = {}
+    for name, method in methods:
+        found = None if name == "__init__" else rewrite(method, threads)
+        if found is not None and (everywhere or found.has_norm):
+            members[name] = _switch(stock, name, found.function, everywhere)
+    if not (members or bases):
+        return None
+
+    def reduce(self: Any, protocol: int) -> Any:
+        if stock_class(self) is not stock:  # Another library has made a subclass of ours.
+            return object.__reduce_ex__(self, protocol)
+        return blank, (stock, threads, everywhere, _PICKLE_FORMAT), self.__getstate__()
+
+    members |= {"__reduce_ex__": reduce, "__doc__": stock.__doc__, "__module__": stock.__module__}
+    return type(stock)(
+        stock.__name__, (stock, *bases), members | {"_ropekit_stock": stock, "_ropekit_fuses": True}
+    )
+
+
+def _switch(stock: Kind, name: str, rewritten: Callable[..., Any], everywhere: bool) -> Callable[..., Any]:
+    original = getattr(stock, name)
+
+    @functools.wraps(original)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        live = getattr(stock, name)  # A user may replace it at any time.
+        # An exported program is to run without ropekit.
+        is_saved = torch.compiler.is_exporting() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        stays_stock = live is not original or is_saved or not (everywhere or _is_eager())
+        return (live if stays_stock else rewritten)(*args, **kwargs)
+
+    return method
+
+
+def _is_eager() -> bool:
+    if torch.compiler.is_compiling():
+        return False
+    return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+def blank(stock: Kind, threads: int, everywhere: bool, pickle_format: int) -> Any:
+    """Makes the empty instance that a pickle or a copy then fills."""
+    if pickle_format > _PICKLE_FORMAT:
+        raise ValueError(
+            f"this patched model was pickled in format {pickle_format}; upgrade ropekit to load it"
+        )
+    return object.__new__(fusing_class(stock, threads, everywhere) or stock)
+
+
+def _saved_methods(instance: object) -> dict[str, str]:
+    """Finds an object's own bound methods among its attributes, where accelerate keeps `forward`."""
+    return {
+        attribute: value.__name__
+        for attribute, value in vars(instance).items()
+        if isinstance(value, types.MethodType)
+        and value.__self__ is instance
+        and value.__func__ is getattr(type(instance), value.__name__, None)
+    }
+
+
+def runs_its_class(module: torch.nn.Module) -> bool:
+    """Says whether a call of the module will reach the `forward` of a class that it is moved to."""
+    return "forward" not in vars(module) or "forward" in _saved_methods(module).values()
+
+
+def move(instance: object, kind: Kind) -> None:
+    saved = _saved_methods(instance)
+    instance.__class__ = kind
+    for attribute, name in saved.items():
+        vars(instance)[attribute] = types.MethodType(getattr(kind, name), instance)

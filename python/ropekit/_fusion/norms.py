@@ -1,0 +1,110 @@
+"""Finds which of the kernel's norms a module is, by calling a stand-in for it.
+
+The stand-in has the module's class and settings, but random weights in float32 on the CPU. So the probe is
+tight whatever the model's dtype and weights, and the module itself is never called.
+"""
+
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ropekit._arguments import LayerNorm, Norm, RmsNorm
+from ropekit._fusion.probing import noise, remembered
+
+_USUAL_EPS = (1e-6, 1e-5, 2.0**-23)  # For a module with its epsilon in its code. The last is torch's default.
+
+
+def read(module: Any, x: Tensor) -> tuple[Norm, torch.dtype] | None:
+    """Gives the norm that a module would apply to the last axis of `x`, and the dtype of its result.
+
+    It gives None if the module must run, as one with an adapter or an offloading hook must.
+    """
+    if not isinstance(module, nn.Module) or module._modules or module._buffers or is_hooked(module):
+        return None
+    width, weights, parameters = operator.index(x.shape[-1]), [], []
+    for name, weight in module._parameters.items():
+        parameters.append((name, None if weight is None else weight.dtype))
+        if weight is not None:
+            if type(weight) not in (Tensor, nn.Parameter) or weight.shape != (width,):
+                return None
+            weights.append(weight)
+    # A float stands as its type. torch.compile may not know its value, and it may be edited at any time.
+    settings = tuple(
+        (name, float if type(value) is float else _plain(value))
+        for name, value in module.__dict__.items()
+        if not name.startswith("_")
+    )
+    kind = type(module)
+    found = _probe(kind, kind.forward, settings, tuple(parameters), x.ndim, width, x.dtype)
+    if found is None:
+        return None
+    formula, eps, dtype = found
+    return _norm(formula, weights, getattr(module, eps) if isinstance(eps, str) else eps), dtype
+
+
+def is_hooked(module: nn.Module) -> bool:
+    forward = module._forward_pre_hooks or module._forward_hooks or "forward" in module.__dict__
+    return bool(forward or module._backward_pre_hooks or module._backward_hooks)
+
+
+def _plain(value: object) -> object:
+    """Gives a setting as a value that can be hashed. Any other kind becomes one that no code can use."""
+    if isinstance(value, (tuple, list, torch.Size)):
+        return tuple(_plain(entry) for entry in value)
+    if isinstance(value, (bool, str)) or value is None:
+        return value
+    return operator.index(value) if isinstance(value, int) else object
+
+
+def _norm(formula: str, weights: list[Any], eps: float) -> Norm:
+    weight, bias = [*weights, None, None][:2]
+    if formula == "layer":
+        return LayerNorm(weight, bias, eps)
+    return RmsNorm(weight, eps, one_plus_weight=formula == "one_plus_weight")
+
+
+@remembered
+def _probe(
+    kind: type[nn.Module],
+    forward: Any,
+    settings: tuple[tuple[str, Any], ...],
+    parameters: tuple[tuple[str, torch.dtype | None], ...],
+    ndim: int,
+    width: int,
+    dtype: torch.dtype,
+) -> tuple[str, str | float, torch.dtype] | None:
+    """Gives the formula, the epsilon or the name of the attribute that holds it, and the result's dtype."""
+    generator, stand_in = torch.Generator().manual_seed(0), object.__new__(kind)
+    nn.Module.__init__(stand_in)
+    floats = {name: 0.01 * (index + 1) for index, (name, value) in enumerate(settings) if value is float}
+    vars(stand_in).update(settings, **floats)
+    weights = {name: noise((width,), generator) for name, given in parameters if given is not None}
+    # Rows of every size show the epsilon, and their mean shows whether it is subtracted.
+    x = (noise((7, *[2] * (ndim - 2), width), generator) + 0.5).movedim(0, -1)
+    x = (x * torch.logspace(-4, 2, 7, dtype=torch.float32)).movedim(-1, 0).contiguous()
+    try:
+        vars(stand_in).update({name: weights.get(name) for name, _ in parameters})
+        theirs = forward(stand_in, x.clone())
+        vars(stand_in).update({name: weights[name].to(given) for name, given in parameters if given})
+        in_its_dtype = forward(stand_in, x.to(dtype))
+    except Exception:  # The module's code may refuse these inputs in any way.
+        return None
+    if theirs.shape != x.shape or len(weights) > 2:
+        return None
+    weight, bias = [*weights.values(), *(1.0, 0.0)[len(weights) :]]
+    candidates = [("layer", x - x.mean(-1, keepdim=True), weight)]
+    if len(weights) < 2:
+        candidates += [("rms", x, weight), ("one_plus_weight", x, weight + len(weights))]
+    for formula, centred, gain in candidates:
+        for name, eps in [*floats.items(), *zip(_USUAL_EPS, _USUAL_EPS, strict=True)]:
+            ours = centred * (centred.square().mean(-1, keepdim=True) + eps).rsqrt() * gain + bias
+            # The epsilon may depend on the dtype. Rounding to bfloat16 gives about 0.01.
+            if _is_near(theirs, ours, 1e-5) and _is_near(in_its_dtype, ours, 0.05):
+                return formula, name, in_its_dtype.dtype
+    return None
+
+
+def _is_near(theirs: Tensor, ours: Tensor, share: float) -> bool:
+    return bool(((ours - theirs).abs() <= share * ours.abs().amax(-1, keepdim=True)).all())

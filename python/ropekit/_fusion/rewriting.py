@@ -1,0 +1,273 @@
+"""Compiles a method again, so that its norms and rotations go through Steps. All else stays as written.
+
+    q = attn.norm_q(q).transpose(1, 2)      q = steps.method(steps.norm(attn.norm_q, q), "transpose", 1, 2)
+    q = apply_rotary_emb(q, table)          q = steps.rotate(apply_rotary_emb, q, table)
+    return attention(q, k, v)               return attention(steps.settle(q), k, v)
+
+Names only choose which calls are probed. A call that is not what its name suggests runs as it did.
+"""
+
+import ast
+import copy
+import functools
+import inspect
+import re
+from collections.abc import Iterable
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+from ropekit._fusion import source
+from ropekit._fusion.steps import CASTS, VIEWS, Steps
+
+_NORM = re.compile("norm")
+_ROTATION = re.compile(r"apply.*(rot|rope)|(rot|rope).*apply|^_?(rope|rotary|rotate)$")
+_QUARTER_TURN = re.compile("rotate_(half|every)")  # As in `q * cos + rotate_half(q) * sin`.
+_METADATA = ("shape", "size", "ndim", "dim", "dtype", "device")
+_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+_STEPS, _BEGIN = "_ropekit_steps", "_ropekit_begin"
+
+
+class Rewritten(NamedTuple):
+    function: FunctionType
+    has_norm: bool  # Whether a norm's result reaches a rotation.
+
+
+def rewrite(function: Any, threads: int, with_helpers: bool = True) -> Rewritten | None:
+    """Gives None for a function in which nothing looks like a rotation.
+
+    Raises:
+        ValueError: Something does, but the function cannot be rewritten.
+    """
+    if type(function) is not FunctionType or _is_rotation_name(function.__name__):
+        return None
+    code = function.__code__
+    if (inner := getattr(function, "__wrapped__", None)) is not None:
+        if (rewritten := rewrite(inner, threads, with_helpers)) is None:
+            return None
+        cells = inspect.getclosurevars(function).nonlocals
+        if not (wrapped := {name: rewritten.function for name, value in cells.items() if value is inner}):
+            raise ValueError(f"{function.__qualname__} has a decorator that hides it")
+        return Rewritten(source.with_code(function, code, wrapped), rewritten.has_norm)
+
+    # A function of the same file may hold the norms and the rotation for several layers.
+    named = {name: function.__globals__.get(name) for name in code.co_names if with_helpers}
+    near = {name: x for name, x in named.items() if getattr(x, "__globals__", None) is function.__globals__}
+    helpers = {name: found for name, x in near.items() if (found := rewrite(x, threads, False)) is not None}
+    if not (helpers or any(map(_is_rotation_name, code.co_names + code.co_varnames + code.co_freevars))):
+        return None
+    if (result := _rewrite_code(code, code.co_filename, frozenset(helpers))) is None:
+        return None
+    replacements = {near[name]: found.function for name, found in helpers.items()}
+
+    def begin(user: object) -> Steps:
+        return Steps(user, threads, replacements)
+
+    has_norm = result[1] or any(found.has_norm for found in helpers.values())
+    return Rewritten(source.with_code(function, result[0], {_BEGIN: begin}), has_norm)
+
+
+def _is_rotation_name(name: str) -> bool:
+    return bool(_ROTATION.search(name) or _QUARTER_TURN.search(name))
+
+
+@functools.cache
+def _rewrite_code(code: CodeType, file: str, helpers: frozenset[str]) -> tuple[CodeType, bool] | None:
+    """The file is part of the cache's key, since two files may hold equal code."""
+    tree, rewriter = source.tree_of(code), _Rewriter(code, helpers)
+    rewriter.find_deferred(tree, from_norms_alone=True)
+    operands = [rewriter.operand(node) for node in ast.walk(tree)]
+    has_norm = any(x is not None and rewriter.may_be_deferred(x) for x in operands)
+    rewriter.find_deferred(tree, from_norms_alone=False)
+    tree.body = rewriter.block(tree.body)
+    if not (rewriter.rotates and code.co_argcount):
+        return None
+    begin = ast.Call(ast.Name(_BEGIN, ast.Load()), [ast.Name(code.co_varnames[0], ast.Load())], [])
+    tree.body.insert(0, ast.Assign([ast.Name(_STEPS, ast.Store())], begin))
+    return source.compiled(tree, code, [_BEGIN]), has_norm
+
+
+def _step(name: str, at: ast.AST, args: Iterable[ast.expr], keywords: Iterable[ast.keyword] = ()) -> ast.Call:
+    method = ast.Attribute(ast.Name(_STEPS, ast.Load()), name, ast.Load())
+    return ast.copy_location(ast.Call(method, list(args), list(keywords)), at)
+
+
+def _callee(node: ast.AST) -> str:
+    function = node.func if isinstance(node, ast.Call) else None
+    return function.id if isinstance(function, ast.Name) else getattr(function, "attr", "")
+
+
+def _writes(node: ast.AST) -> bool:
+    """Says whether a node may write a tensor in place."""
+    if isinstance(node, ast.keyword):
+        return node.arg in ("out", "inplace")
+    is_stored = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+    return is_stored or isinstance(node, ast.AugAssign) or _callee(node).endswith("_")
+
+
+class _Rewriter(ast.NodeTransformer):
+    """`visit` gives code whose value is settled, and `hold` gives code whose value may be a Deferred."""
+
+    def __init__(self, code: CodeType, helpers: frozenset[str]) -> None:
+        nested = [x for x in code.co_consts if isinstance(x, CodeType) and not x.co_name.startswith("<")]
+        self.helpers, self.locals = helpers, {*code.co_varnames, *code.co_cellvars}
+        # A nested function is not rewritten, so what it sees must be settled. And if it sees anything, it
+        # cannot be probed apart from this call.
+        self.may_hold = self.locals - {name for x in nested for name in x.co_freevars}
+        self.closures = {x.co_name for x in nested if x.co_freevars}
+        self.deferred: set[str] = set()
+        self.from_norms_alone = self.rotates = False
+
+    def find_deferred(self, tree: ast.AST, from_norms_alone: bool) -> None:
+        """Finds each variable that may hold a Deferred at any time."""
+        self.from_norms_alone = from_norms_alone
+        assignments = [x for x in ast.walk(tree) if isinstance(x, ast.Assign) and self.variables(x)]
+        for node in assignments * len(assignments):
+            if not self.deferred.issuperset(self.variables(node)) and self.may_be_deferred(node.value):
+                self.deferred.update(self.variables(node))
+
+    def variables(self, node: ast.Assign) -> list[str]:
+        """Lists what an assignment binds, if each of those may hold a Deferred."""
+        targets: list[Any] = node.targets
+        if len(targets) == 1 and isinstance(targets[0], ast.Tuple):
+            is_unpacked = isinstance(node.value, ast.Tuple) or self.operand(node.value) is not None
+            targets = targets[0].elts if is_unpacked else targets
+        names = [x.id if isinstance(x, ast.Name) else "" for x in targets]
+        return names if self.may_hold.issuperset(names) else []
+
+    def operand(self, node: ast.AST) -> ast.expr | None:
+        """Gives the first operand of a rotation, which is a call or a sum that has a quarter turn."""
+        if (
+            isinstance(node, ast.Call)
+            and _ROTATION.search(_callee(node))
+            and _callee(node) not in self.closures
+        ):
+            values = [*node.args, *(x.value for x in node.keywords)]
+            return values[0] if len(values) > 1 and not isinstance(values[0], ast.Starred) else None
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+            turns: list[Any] = [x for x in ast.walk(node) if _QUARTER_TURN.search(_callee(x))]
+            if len(turns) == 1 and turns[0].args and getattr(turns[0].args[0], "id", "") in self.locals:
+                return turns[0].args[0]  # type: ignore[no-any-return]
+        return None
+
+    def may_be_deferred(self, node: ast.AST) -> bool:
+        if self.operand(node) is not None:
+            return not self.from_norms_alone
+        match node:
+            case ast.Name(id=name, ctx=ast.Load()):
+                return name in self.deferred
+            case ast.Call(args=[x], keywords=[]) if _NORM.search(_callee(node)):
+                return not isinstance(x, ast.Starred)
+            case ast.Call(func=ast.Attribute(value=x, attr=name)) if name in VIEWS + CASTS:
+                return self.may_be_deferred(x)
+            case ast.Call(args=[ast.List(elts=xs) | ast.Tuple(elts=xs), *_]) if _callee(node) == "cat":
+                return all(x.arg == "dim" for x in node.keywords) and any(map(self.may_be_deferred, xs))
+            case ast.Subscript(value=x, ctx=ast.Load()):
+                return self.may_be_deferred(x)
+            case ast.Tuple(elts=xs, ctx=ast.Load()):
+                return any(map(self.may_be_deferred, xs))
+            case ast.IfExp(body=x, orelse=y):
+                return self.may_be_deferred(x) or self.may_be_deferred(y)
+        return False
+
+    def hold(self, node: Any) -> Any:
+        if not self.may_be_deferred(node):
+            return self.visit(node)
+        if (operand := self.operand(node)) is not None:
+            self.rotates = True
+            return self.rotation(node, operand)
+        match node:
+            case ast.Call(func=function, args=[x], keywords=[]) if _NORM.search(_callee(node)):
+                return _step("norm", node, [self.visit(function), self.hold(x)])
+            case ast.Call(func=function, args=[ast.List(elts=xs) | ast.Tuple(elts=xs), *rest]) if (
+                _callee(node) == "cat"
+            ):
+                values = ast.List([self.hold(x) for x in xs], ast.Load())
+                arguments = [self.visit(function), values, *map(self.visit, rest)]
+                return _step("cat", node, arguments, map(self.visit, node.keywords))
+            case ast.Call(func=ast.Attribute(value=x, attr=name)):
+                arguments = [self.hold(x), ast.Constant(name), *self.arguments(node)]
+                return _step("method", node, arguments, map(self.visit, node.keywords))
+            case ast.Subscript(value=x, slice=index):
+                return _step("item", node, [self.hold(x), self.index(index)])
+            case ast.Tuple():
+                node.elts = [self.hold(x) for x in node.elts]
+            case ast.IfExp():
+                node.test, node.body, node.orelse = (
+                    self.visit(node.test),
+                    self.hold(node.body),
+                    self.hold(node.orelse),
+                )
+        return node
+
+    def rotation(self, node: Any, operand: Any) -> ast.Call:
+        if isinstance(node, ast.Call):
+            keywords = [ast.keyword(x.arg, self.hold(x.value)) for x in node.keywords]
+            return _step("rotate", node, [self.visit(node.func), *map(self.hold, node.args)], keywords)
+        # The sum becomes a function of its variables.
+        used = [x.id for x in ast.walk(node) if isinstance(x, ast.Name) and x.id in self.locals]
+        names = list(dict.fromkeys([operand.id, *used]))
+        function = ast.Lambda(
+            ast.arguments([], [ast.arg(x) for x in names], None, [], [], None, []), copy.deepcopy(node)
+        )
+        return _step("rotate", node, [function, *(ast.Name(x, ast.Load()) for x in names)])
+
+    def arguments(self, node: ast.Call) -> list[ast.expr]:
+        return [*map(self.like if _callee(node) == "type_as" else self.visit, node.args)]
+
+    def like(self, node: ast.expr) -> Any:
+        return _step("like", node, [self.hold(node)]) if self.may_be_deferred(node) else self.visit(node)
+
+    def index(self, node: ast.expr) -> Any:
+        if isinstance(node, ast.Tuple):
+            return ast.Tuple([self.index(x) for x in node.elts], ast.Load())
+        if isinstance(node, ast.Slice):
+            bounds = (node.lower, node.upper, node.step)
+            return _step("slice", node, [ast.Constant(None) if x is None else self.visit(x) for x in bounds])
+        return self.visit(node)
+
+    def visit(self, node: Any) -> Any:
+        if self.may_be_deferred(node) and not isinstance(node, ast.Tuple):
+            return _step("settle", node, [self.hold(node)])
+        match node:
+            case ast.FunctionDef() | ast.ClassDef():
+                return node
+            case ast.Attribute(value=x, attr=name, ctx=ast.Load()) if name in _METADATA:
+                node.value = self.like(x)
+            case ast.Call(func=ast.Name(id=name)) if name in self.helpers:
+                self.rotates = True
+                self.generic_visit(node)
+                node.func = _step("helper", node, [node.func])
+            case ast.Call():
+                node.func, node.args = self.visit(node.func), self.arguments(node)
+                node.keywords = [self.visit(x) for x in node.keywords]
+            case _:
+                self.generic_visit(node)
+        return node
+
+    def block(self, statements: list[Any]) -> list[Any]:
+        return [result for node in statements for result in self.statement(node)]
+
+    def statement(self, node: Any) -> list[Any]:
+        finish = ast.Expr(_step("finish", node, []))
+        match node:
+            case ast.FunctionDef() | ast.ClassDef():
+                return [node]
+            case ast.Assign(targets=[ast.Subscript(value=ast.Name() as x, slice=index)], value=value) if (
+                self.may_be_deferred(x) and not any(map(_writes, ast.walk(value)))
+            ):
+                return [ast.Expr(_step("assign", node, [self.hold(value), x, self.index(index)]))]
+        blocks = {name: x for name, x in ast.iter_fields(node) if name in _BLOCKS}
+        for name in blocks:
+            setattr(node, name, [])
+        before = [finish] if isinstance(node, ast.With) or any(map(_writes, ast.walk(node))) else []
+        if isinstance(node, ast.AugAssign) and getattr(node.target, "id", "") in self.deferred:
+            name = node.target.id  # type: ignore[union-attr]
+            settled = _step("settle", node, [ast.Name(name, ast.Load())])
+            before.append(ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], settled), node))
+        if isinstance(node, ast.Assign) and self.variables(node):
+            node.value = self.hold(node.value)
+        else:
+            self.generic_visit(node)
+        for name, statements in blocks.items():
+            setattr(node, name, self.block(statements) + [finish] * isinstance(node, ast.With))
+        return [*before, node]

@@ -1,0 +1,189 @@
+"""What a rewritten method calls in the place of its norms and rotations, which puts them off.
+
+A Deferred stands for a tensor that has yet to be computed, through views, slices, casts and concatenations.
+The rewritten code settles it before any other use, so it never leaves the method. One that no rotation has
+reached is settled by the very calls that were put off.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ropekit._fusion import kernel, norms, tables
+from ropekit._fusion.parts import Part, Due, joined
+from ropekit._fusion.rotations import DTYPES, Call, Form, form_of
+
+VIEWS = ("view", "reshape", "unflatten", "unsqueeze", "transpose", "swapaxes")
+CASTS = ("to", "type_as", "float")
+
+
+class Deferred:
+    """Either `due`, or the `value` that it has been settled to.
+
+    Attributes:
+        stock: The layer's own call, which gives the value from the settled `inputs` if nothing is rotated.
+    """
+
+    def __init__(self, due: Due, stock: Any, inputs: Sequence[Any]) -> None:
+        self.due: Any = due
+        self.stock, self.inputs = stock, inputs
+        self.value: Tensor | None = None
+
+    def become(self, value: Tensor) -> None:
+        """Lets go of the projections too, which would otherwise live through attention."""
+        self.value, self.due, self.stock, self.inputs = value, None, None, ()
+
+
+class Steps:
+    """The state of one call of a rewritten method. Its own methods take any value, and pass most on.
+
+    Attributes:
+        user: The method's first argument, which tells the layers apart.
+        helpers: Maps each function that the method calls, and that rotates, to its rewritten form.
+        open: What is deferred, and has not been taken over by another Deferred.
+        tables: Those that this call has used.
+    """
+
+    slice = slice
+
+    def __init__(self, user: object, threads: int, helpers: Mapping[Any, Any]) -> None:
+        self.user, self.threads, self.helpers = user, threads, helpers
+        self.open: list[Deferred] = []
+        self.tables: list[tuple[Call, tables.Table]] = []
+
+    def helper(self, function: Any) -> Any:
+        return self.helpers.get(function, function)
+
+    def like(self, x: Any) -> Any:
+        """Gives a tensor with the shape, the dtype and the device that `x` has or will have."""
+        return x.due.like() if _is_due(x) else self.settle(x)
+
+    def settle(self, x: Any) -> Any:
+        if type(x) is tuple and any(isinstance(entry, Deferred) for entry in x):
+            return tuple([self.settle(entry) for entry in x])
+        if not isinstance(x, Deferred):
+            return x
+        if x.value is None and x.due.form is None:
+            x.become(x.stock(*[self.settle(entry) for entry in x.inputs]))
+        elif x.value is None:
+            others = [y for y in self.open if y is not x and _is_due(y) and x.due.is_beside(y.due)]
+            both = [x, *others[:1]]
+            for each, value in zip(both, kernel.compute([y.due for y in both], self.threads), strict=True):
+                each.become(value)
+        return x.value
+
+    def finish(self) -> None:
+        """Settles everything, before code that writes a tensor or changes how torch computes."""
+        for x in self.open:
+            self.settle(x)
+        self.open, self.tables = [], []
+
+    def _defer(self, due: Due, stock: Any, inputs: Sequence[Any]) -> Deferred:
+        result = Deferred(due, stock, inputs)
+        self.open = [x for x in self.open if not any(x is y for y in inputs)] + [result]
+        return result
+
+    def norm(self, module: Any, x: Any) -> Any:
+        if type(module) is nn.Identity and not norms.is_hooked(module):
+            return x
+        x = self.settle(x)
+        found = norms.read(module, x) if kernel.takes(x) else None
+        if found is None or found[1] not in DTYPES:
+            return module(x)
+        return self._defer(Due([Part(x, found[0])], found[1]), module, [x])
+
+    def rotate(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(function, functools.partial) and not function.args:
+            function, kwargs = function.func, {**function.keywords, **kwargs}
+        values, keywords = (*args, *kwargs.values()), tuple(kwargs)
+        call = Call(function, tuple([self.like(x) for x in values]), keywords)
+        form = form_of(call) if _is_stateless(function) and kernel.takes(call.values[0]) else None
+        if form is not None:
+            count = len(form.dtypes)
+            call = Call(function, (*call.values[:count], *self.settle(values[count:])), keywords)
+            operands = [self._unrotated(x, form) for x in values[:count]]
+            if all(x is not None for x in operands) and (table := self._table(call, form)) is not None:
+                results = [
+                    self._defer(due.rotated(table, dtype), None, [x])
+                    for x, due, dtype in zip(values, operands, form.dtypes, strict=False)
+                ]
+                return results[0] if count == 1 else tuple(results)
+        return Call(function, self.settle(values), keywords).run()
+
+    def _unrotated(self, x: Any, form: Form) -> Any:
+        if _is_due(x) and x.due.form is None and x.due.fits(form):
+            return x.due
+        x = self.settle(x)
+        return Due([Part(x)], x.dtype) if kernel.takes(x) else None
+
+    def _table(self, call: Call, form: Form) -> tables.Table | None:
+        for earlier, known in self.tables:
+            if tables.serves(known, earlier, call, form):
+                return known
+        if (table := tables.table_of(call, form, self.user)) is not None:
+            self.tables.append((call, table))
+        return table
+
+    def method(self, x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        def stock(value: Any) -> Any:
+            return getattr(value, name)(*args, **kwargs)
+
+        due = None
+        if _is_due(x) and name in CASTS and all(key in ("dtype", "device") for key in kwargs):
+            empty = x.due.parts[0].x.new_empty(0, dtype=x.due.dtype)
+            result = stock(empty)
+            if result.device == empty.device:
+                if result.dtype == empty.dtype:
+                    return x
+                due = x.due.cast(result.dtype)
+        elif _is_due(x) and name in VIEWS and args and not kwargs:
+            due = x.due.viewed(name, args)
+        return stock(self.settle(x)) if due is None else self._defer(due, stock, [x])
+
+    def item(self, x: Any, index: Any) -> Any:
+        if _is_due(x) and (span := x.due.span(index)) is not None:
+            return self._defer(x.due.cut(*span), lambda value: value[index], [x])
+        return (x if type(x) is tuple else self.settle(x))[index]
+
+    def assign(self, value: Any, x: Any, index: Any) -> None:
+        """Follows `q[:, text:] = rotate(q[:, text:])`, which leaves the text with its norm alone."""
+        span = x.due.span(index) if _is_due(x) and _is_due(value) and value.due.form is not None else None
+        if span is not None and x.due.cut(*span).shape == value.due.shape:
+            axis, start, stop = span
+            runs = [x.due.cut(axis, 0, start), value.due, x.due.cut(axis, stop, x.due.shape[axis])]
+            if (due := joined([run for run in runs if run.parts], axis)) is not None:
+                x.due = due
+                self.open = [y for y in self.open if y is not x and y is not value] + [x]
+                return
+        self.finish()
+        self.settle(x)[index] = self.settle(value)
+
+    def cat(self, function: Any, values: Sequence[Any], dim: Any = 0) -> Any:
+        def stock(*settled: Any) -> Any:
+            return function(settled, dim)
+
+        likes = [self.like(x) for x in values]
+        if function is torch.cat and any(_is_due(x) for x in values) and all(map(kernel.takes, likes)):
+            runs = [
+                x.due if _is_due(x) else Due([Part(like)], like.dtype)
+                for x, like in zip(values, likes, strict=True)
+            ]
+            if (due := joined(runs, dim - likes[0].ndim if dim >= 0 else dim)) is not None:
+                return self._defer(due, stock, values)
+        return stock(*self.settle(tuple(values)))
+
+
+def _is_due(x: object) -> bool:
+    return isinstance(x, Deferred) and x.value is None
+
+
+def _is_stateless(function: Callable[..., Any]) -> bool:
+    """A probe must change nothing. The `kernels` package wraps a function in a module that holds nothing."""
+    if not isinstance(function, nn.Module):
+        return isinstance(function, FunctionType)
+    holds = function._modules or function._parameters or function._buffers
+    return not holds and type(function).__module__.startswith("kernels.") and not norms.is_hooked(function)

@@ -1,0 +1,107 @@
+"""Gets the kernel's table from a rotating function, once for each pass through a model.
+
+Models lay their tables out in a dozen ways, and none of those is read here. The function itself turns one
+head of (1, 0) pairs, which gives each pair's cosine and sine. It then turns a head of other values, and the
+table is used only if it reproduces that result.
+"""
+
+import weakref
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ropekit._fusion.probing import identity
+from ropekit._fusion.rotations import Call, Form, tensors_in
+from ropekit._torch import internals
+
+
+class Table(NamedTuple):
+    """`cos_sin` is `[2, ..., heads in the last axis, pairs]`, with the operand's other axes or 1 for each."""
+
+    form: Form
+    cos_sin: Tensor
+
+
+class _Entry(NamedTuple):
+    table: Table | None
+    versions: list[int]
+    users: set[int]
+    watchers: list[Any]  # Each drops the entry when one of the model's tensors dies.
+
+
+_entries: dict[Hashable, _Entry] = {}
+
+
+def table_of(call: Call, form: Form, user: object) -> Table | None:
+    """Gives None if the call must run as it is, because its angles are learnt or are those of no rotation.
+
+    The layers of a model share a table. When one comes back for it, another pass has begun, and it is made
+    again: the model's code or tensors may have changed in a way that leaves no trace.
+    """
+    if not internals.has_values(call.values[0]):
+        return _make(call, form)
+    given = call.values[len(form.dtypes) :]
+    tensors = tensors_in(given)
+    modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+    key = identity(call.function), call.keywords, _key(given), form, _extent(call, form), modes
+    versions = [0 if x.is_inference() else x._version for x in tensors]
+    entry = _entries.get(key)
+    if entry is None or entry.versions != versions or id(user) in entry.users:
+        _entries.pop(key, None)
+        watchers = [weakref.ref(x, lambda _: _entries.pop(key, None)) for x in tensors]
+        entry = _entries[key] = _Entry(_make(call, form), versions, set(), watchers)
+    entry.users.add(id(user))
+    return entry.table
+
+
+def serves(table: Table, made_for: Call, call: Call, form: Form) -> bool:
+    """Says whether a table serves another call of the same layer, in a way that torch.compile can trace."""
+    count, known = len(form.dtypes), table.form
+    return (
+        call.function is made_for.function
+        and (call.keywords, form.shared, form.dtypes) == (made_for.keywords, known.shared, known.dtypes)
+        and _extent(call, form) == _extent(made_for, form)
+        and _same(call.values[count:], made_for.values[count:])
+    )
+
+
+def _extent(call: Call, form: Form) -> tuple[Any, ...]:
+    x = call.values[0]
+    return x.device, x.shape[-1], *[x.shape[axis] for axis, same in enumerate(form.shared) if not same]
+
+
+def _same(a: Any, b: Any) -> bool:
+    if isinstance(a, (tuple, list)) and isinstance(b, (tuple, list)):
+        return len(a) == len(b) and all(_same(x, y) for x, y in zip(a, b, strict=True))
+    return a is b if isinstance(a, Tensor) or isinstance(b, Tensor) else bool(a == b)
+
+
+def _key(value: Any) -> Hashable:
+    if isinstance(value, (tuple, list)):
+        return tuple(map(_key, value))
+    return id(value) if isinstance(value, Tensor) else value
+
+
+def _make(call: Call, form: Form) -> Table | None:
+    if torch.is_grad_enabled() and any(x.requires_grad for x in tensors_in(call.values[len(form.dtypes) :])):
+        return None
+    units, trial = form.one_head(call.values[0], (1, 0)), form.one_head(call.values[0])
+    turned = call.turn([units] * len(form.dtypes))[0]
+    if turned.requires_grad or turned.shape != units.shape:
+        return None
+    cos, sin = form.halves(turned.float())
+    holds = [
+        form.reproduces(trial, theirs, ((cos, sin), (-sin, cos)))
+        for theirs in call.turn([trial] * len(form.dtypes))
+    ]
+    if not internals.has_values(turned):
+        internals.require(
+            torch.stack(holds).all(),
+            "the rotary table differs between the two channels of a pair, which a patched model can follow "
+            "only in eager code; unpatch the model before compiling it",
+        )
+    elif not all(holds):
+        return None
+    return Table(form, torch.stack((cos, sin)))
