@@ -52,7 +52,13 @@ class LayerNorm:
     _is_layer_norm: ClassVar[bool] = True
 
 
-Norm = RmsNorm | LayerNorm
+class TorchNorm(Protocol):
+    """A `torch.nn.RMSNorm` of one head or of all a token's heads, or a `torch.nn.LayerNorm` of one head."""
+
+    normalized_shape: tuple[int, ...]
+
+
+Norm = RmsNorm | LayerNorm | TorchNorm
 # Cosines and then sines in one array, or each in an array of its own.
 Table = Array | tuple[Array, Array]
 

@@ -14,7 +14,7 @@ ZEROS = {"bool": False, "int": 0, "SymInt": 0, "float": 0.0, "str": ""}
 
 # The classes that an argument with fields may have, by the last word of its name, and how errors list them.
 RECORDS: dict[str, tuple[tuple[type, ...], str]] = {
-    "norm": ((RmsNorm, LayerNorm), "an RmsNorm or a LayerNorm"),
+    "norm": ((RmsNorm, LayerNorm), "an RmsNorm or a LayerNorm, or torch.nn's RMSNorm or LayerNorm"),
     "cache": ((PagedCache,), "a PagedCache"),
 }
 _REQUIRED_RECORDS = ("cache",)

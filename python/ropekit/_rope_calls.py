@@ -46,7 +46,7 @@ class RopeCalls(RopeBase):
             table: Used in place of the exact angles, with a row for each position. It is either
                 `[rows, rotary_dim]`, cosines and then sines, or a tuple `(cos, sin)`. Each of those is
                 `[rows, pairs]` or `[rows, heads, pairs]`, with any strides.
-            q_norm: An RmsNorm or a LayerNorm on `q`, in the same pass.
+            q_norm: An RmsNorm or a LayerNorm on `q`, in the same pass. torch.nn's own are taken too.
             k_norm: The same for `k`.
         """
         given = q, k, positions, cu_seqlens, offsets, inverse, table, q_norm, k_norm

@@ -19,6 +19,8 @@ from ropekit._flatten import flatten
 from ropekit._operations import OPERATIONS, RECORDS, Arguments, Operation
 from ropekit._rope_base import RopeBase
 
+_OWN_NORMS = RECORDS["norm"][0]
+
 
 class Library(Protocol):
     """What a call needs from the library that its arrays belong to. Two modules provide it."""
@@ -56,6 +58,12 @@ class Method:
     def __init__(self, operation: str, *names: str) -> None:
         self.operation = OPERATIONS[operation]
         self.arguments = self.operation.describe(names)
+        # Each norm's place and name, and the places where its operand may be.
+        self.norms = tuple(
+            (index, name, tuple(at for at, each in enumerate(names) if each in (name[0], f"{name[0]}_in")))
+            for index, name in enumerate(names)
+            if name.endswith("_norm")
+        )
         self.call_directly = _core.direct_call(
             self.operation.native, self.arguments, self.operation.options, RECORDS
         )
@@ -72,11 +80,32 @@ class Method:
             or not compiler.is_dynamo_compiling()
         ):
             call_directly = self.call_directly
-            outputs = call_directly(rope._native, given, options)
+            try:
+                outputs = call_directly(rope._native, given, options)
+            except TypeError:  # Nothing has run. The dtype may be one that its Library finds a back end for.
+                outputs = None
             if outputs is not None:
                 return outputs
+        for index, _, _ in self.norms:
+            if given[index] is not None and not isinstance(given[index], _OWN_NORMS):
+                given = self._with_own_norms(rope, given)
+                break
         operation, rows = self.operation, self.flatten(given, options)
         return library_of(map(rows.get, operation.operands)).call(operation, rope, rows)
+
+    def _with_own_norms(self, rope: RopeBase, given: tuple[object, ...]) -> tuple[object, ...]:
+        """Replaces each of torch's norm modules by our record of it."""
+        if "torch" not in modules:
+            return given
+        from ropekit._torch import norms
+
+        values = list(given)
+        for index, name, operands in self.norms:
+            if norms.is_module(norm := given[index]):
+                present = [given[each] for each in operands if given[each] is not None]
+                x = present[0] if present else None
+                values[index] = norms.record_of(name, norm, x, rope._properties.head_dim)
+        return tuple(values)
 
 
 def arguments_of(method: Callable[..., object]) -> list[str]:

@@ -7,6 +7,7 @@ Most are imported where they are used. They take seconds to load, and by then to
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, cast
 from weakref import WeakValueDictionary
@@ -16,6 +17,7 @@ from torch import Tensor
 from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+from torch.utils._python_dispatch import _disable_current_modes
 
 KNOWN_RELEASES = ("2.11", "2.12", "2.13", "2.14", "2.15", "2.16")
 _RELEASE = str(torch.__version__)
@@ -28,7 +30,7 @@ def _is_known_release() -> bool:
     return ".".join(_RELEASE.split(".")[:2]) in KNOWN_RELEASES
 
 
-def _require_known_release() -> None:
+def require_known_release() -> None:
     if not _is_known_release():
         raise RuntimeError(
             f"ropekit can trace an in-place call with torch {KNOWN_RELEASES[0]} to {KNOWN_RELEASES[-1]}, "
@@ -48,17 +50,34 @@ def stays_in_this_process() -> bool:
     return torch.compiler.is_dynamo_compiling() and not is_exporting
 
 
+def traced_value(size: Any) -> int:
+    """Gives the value that a symbolic size has in the call that is being traced, without fixing it."""
+    value = size if isinstance(size, int) else size.node.hint
+    if value is None:
+        raise LookupError(f"the size {size} depends on the data, so it has no value while torch traces")
+    return int(value)
+
+
+def outside_the_trace() -> AbstractContextManager[object]:
+    """Returns a context in which tensors are real, and nothing is recorded."""
+    return cast(AbstractContextManager[object], _disable_current_modes())
+
+
 def when_functionalized(
-    library: torch.library.Library, op: Any, rule: Callable[[Sequence[Any]], None]
+    library: torch.library.Library, op: Any, rule: Callable[[Sequence[Any]], Any]
 ) -> None:
-    """Has torch trace `rule`, given the op's arguments, in place of its own functional form of the op."""
+    """Has torch trace `rule`, given the op's arguments, in the op's place. It may return NotImplemented."""
 
     def dispatch(
         mode: FunctionalTensorMode, op: Any, types: Any, values: Sequence[Any], keywords: Any
-    ) -> None:
-        _require_known_release()
+    ) -> Any:
         with mode:
-            rule(values)
+            result = rule(values)
+        return (
+            mode.__torch_dispatch__(op, types, tuple(values), keywords)
+            if result is NotImplemented
+            else result
+        )
 
     torch.library.register_torch_dispatch(op, FunctionalTensorMode, dispatch, lib=library)
 
@@ -144,7 +163,7 @@ def trace_write(written: Sequence[Tensor]) -> None:
     """
     if TracingContext.try_get() is None:
         return
-    _require_known_release()
+    require_known_release()
     from torch._dynamo.symbolic_convert import tls
 
     if (translator := getattr(tls, "current_tx", None)) is not None:

@@ -65,6 +65,16 @@ def has_values(x: Tensor) -> bool:
     )
 
 
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Says whether a call of this module runs hooks of its own."""
+    return bool(
+        module._forward_pre_hooks
+        or module._forward_hooks
+        or module._backward_pre_hooks
+        or module._backward_hooks
+    )
+
+
 def require(condition: Tensor, message: str) -> None:
     """Checks a value that Python cannot read. The CPU raises RuntimeError, and a GPU traps."""
     torch._assert_async(condition, message)

@@ -15,7 +15,7 @@ from ropekit import _core
 from ropekit._operations import Arguments, Operation
 from ropekit._rope_base import RopeBase
 from ropekit._scalars import wrong_type
-from ropekit._torch import capturable, compiler_internals, internals, outputs
+from ropekit._torch import capturable, compiler_internals, decomposing, internals, outputs
 from ropekit._torch.ops import CAPTURABLE_SCHEMAS, SCHEMAS, SNAPSHOT
 from ropekit._torch.schema import Schema
 from ropekit.torch import as_tensor
@@ -34,6 +34,8 @@ _core.admit_to_direct_calls(
 
 
 def call(operation: Operation, rope: RopeBase, arguments: Arguments) -> Sequence[Any]:
+    if _needs_the_oracle(operation, arguments):
+        arguments["backend"] = "reference"
     if not is_compiling() and (results := operation.call_directly(rope._native, arguments)) is not None:
         return results
     schema = SCHEMAS[operation.name]
@@ -51,6 +53,18 @@ def call(operation: Operation, rope: RopeBase, arguments: Arguments) -> Sequence
                 arguments[row.name] = torch.empty_like(x)
     _dispatch(schema, rope, arguments)
     return [arguments.get(row.name) for row in operation.outputs]
+
+
+def _needs_the_oracle(operation: Operation, arguments: Arguments) -> bool:
+    """No other back end computes in float64. A call's first argument has the dtype that it computes in."""
+    first = next(iter(arguments.values()), None)
+    return (
+        isinstance(first, Tensor)
+        and first.dtype is torch.float64
+        and first.is_cpu
+        and operation.name != "permute"
+        and "backend" not in arguments
+    )
 
 
 def _compute(schema: Schema, rope: RopeBase, arguments: Arguments) -> Sequence[Any]:
@@ -139,6 +153,10 @@ def _dispatch(schema: Schema, rope: RopeBase, arguments: Arguments) -> Any:
             _refuse_tangent(name, values[name])
     first = values[tensors[0]]
     rope_arguments: tuple[object, ...]
+    if (
+        torch.jit.is_tracing() and decomposing.is_under_way()
+    ):  # The older exporter to ONNX functionalizes nothing.
+        return decomposing.decompose_op(schema.name, values | {"rope_key": 0, "rope_text": rope._text})
     if compiler_internals.is_traced(first):
         op, rope_arguments = _CAPTURABLE_OPS[schema.name], capturable.rope_arguments(rope)
     else:

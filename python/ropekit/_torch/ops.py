@@ -1,6 +1,6 @@
 """Registers the ops under `torch.ops.ropekit`. Their schemas and kernels all derive from the tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch import Tensor
 from ropekit import _core
 from ropekit._operations import OPERATIONS, Arguments, Parameter
 from ropekit._rope_base import give_ropes_tensors
-from ropekit._torch import capturable, compiler_internals, gradients, internals, outputs, writes
+from ropekit._torch import capturable, compiler_internals, decomposing, gradients, internals, outputs, writes
 from ropekit._torch.schema import Schema
 
 _library = torch.library.Library("ropekit", "DEF")
@@ -45,12 +45,9 @@ def define_in_place(schema: Schema, run: Callable[[Arguments], object]) -> None:
         compiler_internals.trace_write(tensors_to_write(arguments))
         _check_devices(arguments)
 
-    _define(schema, kernel, fake)
     on_bases = writes.schema_on_bases(schema)
+    _define(schema, kernel, fake, partial(writes.write_through_bases, schema, on_bases))
     _define(on_bases, writes.kernel_on_bases(schema, run), lambda *values: None)
-    compiler_internals.when_functionalized(
-        _library, schema.op, partial(writes.write_through_bases, schema, on_bases)
-    )
 
 
 def _define_with_results(schema: Schema) -> None:
@@ -95,7 +92,13 @@ def _allocate_results(schema: Schema, arguments: Arguments) -> list[Tensor]:
     return results
 
 
-def _define(schema: Schema, kernel: Callable[..., Any], fake: Callable[..., Any]) -> None:
+def _define(
+    schema: Schema,
+    kernel: Callable[..., Any],
+    fake: Callable[..., Any],
+    functional: Callable[[Sequence[Any]], Any] = lambda values: NotImplemented,
+) -> None:
+    """`functional` is what a functionalized graph holds in the op's place, if not the op itself."""
     tags = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
     if "rope" in schema.tensors:
         # A captured launch holds the Rope that it was captured with, but Inductor would replay its CUDA graph
@@ -112,6 +115,13 @@ def _define(schema: Schema, kernel: Callable[..., Any], fake: Callable[..., Any]
     torch.library.register_fake(f"ropekit::{schema.full_name}", trace, lib=_library)
     if not schema.results:
         _library.impl(schema.full_name, torch.library.fallthrough_kernel, "Autograd")
+
+    def functionalize(values: Sequence[Any]) -> Any:
+        if decomposing.is_under_way():
+            return decomposing.decompose_op(schema.name, schema.defaults | schema.by_name(values))
+        return functional(values)
+
+    compiler_internals.when_functionalized(_library, schema.op, functionalize)
 
 
 def _key_compile_cache() -> None:

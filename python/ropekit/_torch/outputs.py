@@ -14,6 +14,7 @@ from torch import Tensor
 from ropekit._operations import Parameter
 from ropekit._scalars import wrong_type
 from ropekit._torch import compiler_internals, internals
+from ropekit._torch.compiler_internals import traced_value
 from ropekit._torch.schema import Schema
 
 CHECK_APART = Schema("check_apart", [Parameter(name, "Tensor?") for name in ("q_out", "k_out", "q", "k")])
@@ -58,7 +59,7 @@ def _overlap(a: Tensor, b: Tensor, may_be_same: bool) -> bool:
     if compiler_internals.is_traced(a) or a.is_meta:
         if a.untyped_storage() is not b.untyped_storage():
             return False
-        starts = [_traced(x.storage_offset()) * x.itemsize for x in (a, b)]
+        starts = [traced_value(x.storage_offset()) * x.itemsize for x in (a, b)]
     else:
         starts = [a.data_ptr(), b.data_ptr()]
     first, second = _footprint(a, starts[0]), _footprint(b, starts[1])
@@ -82,12 +83,7 @@ def _footprint(x: Tensor, start: int) -> NDArray[Any]:
         "version": 3,
         "typestr": f"|V{x.itemsize}",
         "data": (start + 16, True),  # NumPy takes no address of zero.
-        "shape": tuple(map(_traced, x.shape)),
-        "strides": tuple(_traced(stride) * x.itemsize for stride in x.stride()),
+        "shape": tuple(map(traced_value, x.shape)),
+        "strides": tuple(traced_value(stride) * x.itemsize for stride in x.stride()),
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface))
-
-
-def _traced(size: Any) -> int:
-    """Gives the value that a symbolic size has in the call that is being traced, without fixing it."""
-    return size if isinstance(size, int) else int(size.node.hint)

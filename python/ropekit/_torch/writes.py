@@ -24,7 +24,14 @@ import torch
 from torch import Tensor
 
 from ropekit._operations import Arguments, Parameter
-from ropekit._torch.compiler_internals import base_of, is_base, offset_within, starts_its_storage, value_of
+from ropekit._torch.compiler_internals import (
+    base_of,
+    is_base,
+    offset_within,
+    require_known_release,
+    starts_its_storage,
+    value_of,
+)
 from ropekit._torch.schema import Schema
 
 # A call reads or writes these whole, so staging them adds only a constant factor. In `shift_`, k is a cache.
@@ -112,6 +119,7 @@ def _check_strides(base: Tensor, traced: tuple[int, ...]) -> None:
 
 def write_through_bases(schema: Schema, on_bases: Schema, values: Sequence[Any]) -> None:
     """Does what the op of `schema` does, with the op of `on_bases`. It runs while torch functionalizes."""
+    require_known_release()
     arguments: dict[str, Any] = schema.defaults | schema.by_name(values)
     groups: dict[int, _Group] = {}
     for name in schema.written:
