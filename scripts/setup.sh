@@ -92,7 +92,7 @@ need_lint_tools() {
 # install_torch [UV_OPTION...]: torch, the Python linters, and the oldest transformers and diffusers that ropekit allows.
 install_torch() {
   uv pip install --quiet --python .venv "$@" -r pyproject.toml --extra transformers --extra lint \
-    "torch==2.16.*" "transformers==5.17.*" "diffusers==0.40.*" accelerate peft
+    "torch==2.16.*" "transformers==5.17.*" "diffusers==0.40.*" accelerate peft onnxscript onnxruntime
 }
 
 # download_wheels FOLDER REQUIREMENT...: for the Python of a GPU machine, which is 3.12 unless GPU_PYTHON says otherwise.

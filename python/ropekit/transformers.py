@@ -19,7 +19,7 @@ from ropekit._transformers import (
 )
 from ropekit._transformers.capturing import Capture
 from ropekit._transformers.describing import Layer
-from ropekit._transformers.following import Follower, Reading
+from ropekit._transformers.following import Follower
 
 __all__ = ["Capture", "Layer", "capture", "patch", "unpatch"]
 
@@ -37,7 +37,8 @@ def patch(
 
     The rotation is found by calling the model's own code, and nothing changes unless ropekit reproduces it.
     Only the rotary module changes: it gives exact tables, and the layers apply them with their own code. A
-    vision tower that rotates by a grid of patches is left alone. Patching again replaces the earlier patch.
+    vision tower gets exact angles too, and `rope` never applies to it. Patching again replaces the earlier
+    patch.
 
     Args:
         model: A transformers model, a module that holds one, or a part with a rotary module.
@@ -47,7 +48,7 @@ def patch(
             The model gets a config that describes it. If none can, `save_pretrained` raises ValueError.
 
     Raises:
-        TypeError: The model has no rotary module that takes the positions of a sequence.
+        TypeError: The model has no rotary module that takes position ids.
         ValueError: ropekit cannot reproduce the model's rotation, `rope` does not fit the model, or another
             library has replaced the rotary module's `forward`.
     """
@@ -127,6 +128,8 @@ def capture(
     with attending.borrowed(model):
         if not capturing.patched_rotary_modules(model):
             patch(model, threads=threads)
+        if not capturing.patched_rotary_modules(model):
+            raise TypeError(f"{type(model).__name__} has no rotary module that takes a sequence's positions")
         return capturing.capture(model, ids, (lambda layer: layer) if each is None else each, threads)
 
 
@@ -140,19 +143,28 @@ def _plan(
 ) -> dict[nn.Module, Follower]:
     """Gives the state of each rotary module."""
     names = {module: name or "the model" for name, module in model.named_modules()}
-    followers = {}
+    followers, towers_refused = {}, []
     for module in filter(rotary.is_rotary, names):
-        with following.probing(f"{names[module]} ({type(module).__name__})"):
-            if readings := _read(model, module, rope):
-                if not classes.runs_its_class(module):
-                    raise ValueError("another library has replaced its forward")
-                parameters = rotary.parameter_names(classes.stock_class(module).forward)
-                followers[module] = Follower(parameters, readings, threads)
+        sources = []
+        try:
+            with following.probing(f"{names[module]} ({type(module).__name__})"):
+                if sources := _sources(module):
+                    followers[module] = _follower(model, module, sources, threads, rope)
+        except ValueError as refusal:
+            if not any(source.grid_rank for source in sources):
+                raise
+            towers_refused.append(refusal)  # The rest of the model does not depend on a tower's angles.
+    if towers_refused and not followers:
+        raise towers_refused[0]
     if not followers:
         others = sorted({type(module).__name__ for module in names if rotary.is_named_rotary(module)})
         raise TypeError(
-            f"{type(model).__name__} has no rotary module that turns a sequence's position_ids into a row of "
-            "cosines and sines for each token" + (f"; {others[0]} works in another way" if others else "")
+            f"{type(model).__name__} has no rotary module that turns position_ids into a row of cosines and "
+            "sines for each token" + (f"; {others[0]} works in another way" if others else "")
+        )
+    if rope is not None and all(follower.is_tower for follower in followers.values()):
+        raise ValueError(
+            f"rope replaces a sequence's rotation, but {type(model).__name__} only rotates a grid"
         )
     layer_types = sorted({name for follower in followers.values() for name in follower.readings if name})
     if isinstance(rope, Mapping) and (unknown := [name for name in rope if name not in layer_types]):
@@ -163,19 +175,29 @@ def _plan(
     return followers
 
 
-def _read(
-    model: nn.Module, module: nn.Module, rope: Rope | Mapping[str, Rope] | None
-) -> dict[str | None, Reading]:
-    """Probes each layer type of a rotary module. One that takes no sequence of positions gives nothing."""
-    readings, stock = {}, classes.stock_class(module)
+def _sources(module: nn.Module) -> list[rotary.Source]:
+    """Gives the stock code of each layer type, or nothing if the module does not turn ids into tables."""
+    stock = classes.stock_class(module)
     module = rotary.with_values(module, stock)
-    for layer_type in rotary.layer_types(module):
-        source = rotary.with_rows(rotary.Source(module, stock.forward, layer_type))
-        if source is None:
-            return {}
+    found = [rotary.with_rows(rotary.Source(module, stock.forward, x)) for x in rotary.layer_types(module)]
+    return [] if None in found else [source for source in found if source is not None]
+
+
+def _follower(
+    model: nn.Module,
+    module: nn.Module,
+    sources: list[rotary.Source],
+    threads: int | None,
+    rope: Rope | Mapping[str, Rope] | None,
+) -> Follower:
+    readings = {}
+    for source in sources:
         reading = following.probe(source)
-        if (chosen := rope.get(layer_type or "") if isinstance(rope, Mapping) else rope) is not None:
+        chosen = rope.get(source.layer_type or "") if isinstance(rope, Mapping) else rope
+        if chosen is not None and not source.grid_rank:
             forms = functions.find_forms(model, reading.layout, reading.rotation.rotary_dim)
             reading = following.choose(reading, chosen, forms)
-        readings[layer_type] = reading
-    return readings
+        readings[source.layer_type] = reading
+    if not classes.runs_its_class(module):
+        raise ValueError("another library has replaced its forward")
+    return Follower(rotary.parameter_names(classes.stock_class(module).forward), readings, threads)

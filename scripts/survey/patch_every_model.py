@@ -1,11 +1,12 @@
 """Tries `ropekit.transformers.patch` on a tiny random model of each model type that has a rotation.
 
-Nothing is downloaded. A type counts as patched only if its output stays the same, ropekit's kernel makes
-its tables, and wrong angles would have changed the output. The status is 1 if any output is wrong.
+Nothing is downloaded. A type counts as patched only if its output stays the same, ropekit makes its
+tables, and wrong angles would have changed the output. The status is 1 if any output is wrong.
 """
 
 import argparse
 import collections
+import contextlib
 import inspect
 import json
 import re
@@ -20,8 +21,8 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from ropekit import Rope
-from ropekit._transformers import following
+from ropekit._transformers import following, rotary
+from ropekit._transformers.angles import Rotation
 from ropekit.transformers import patch
 from tiny_models import inputs_for, model_class, tiny_model
 
@@ -57,25 +58,35 @@ def tensors_in(output: object) -> Iterator[Tensor]:
             yield from tensors_in(value)
 
 
+@contextlib.contextmanager
+def calls_recorded() -> Iterator[set[nn.Module]]:
+    called: set[nn.Module] = set()
+    with nn.modules.module.register_module_forward_pre_hook(lambda module, _: called.add(module)):
+        yield called
+
+
 def runner(model: nn.Module) -> Callable[[], list[Tensor]]:
-    """Runs the model, or if it needs pictures or sound, each of its parts that takes a sequence."""
+    """Runs the model if it can, and then each part with a rotary module that has not run, such as a tower."""
 
     def run(part: nn.Module, inputs: dict[str, Any]) -> list[Tensor]:
         torch.manual_seed(0)
         return list(tensors_in(part(**inputs)))
 
-    runs, errors, covered = [], [], set()
+    runs, errors, covered, called = [], [], set(), set()
     for part in model.modules():
-        if part not in covered and hasattr(part, "config") and rotates(part):
+        has_idle_rotary = any(rotary.is_rotary(x) and x not in called for x in part.modules())
+        if (part not in covered or has_idle_rotary) and hasattr(part, "config") and rotates(part):
             for inputs in inputs_for(part):
                 try:
-                    if not any(output.isfinite().any() for output in run(part, inputs)):
-                        raise ValueError("its output is not finite")
+                    with calls_recorded() as modules:
+                        if not any(output.isfinite().any() for output in run(part, inputs)):
+                            raise ValueError("its output is not finite")
                 except Exception as error:
                     errors.append(error)
                 else:
                     runs.append((part, inputs))
                     covered |= set(part.modules())
+                    called |= modules
                     break
     if not runs:
         raise errors[0] if errors else ValueError("no part of it takes inputs that this script makes")
@@ -108,10 +119,11 @@ def survey(model_type: str) -> tuple[str, str]:
     if failure is not None:
         return "not run", f"accepted, but the stock model did not run: {failure!r}"
 
-    apply, compare, verdicts = Rope.apply, following._differ_by_rounding, []
+    cos_sin, compare, verdicts, followed = Rotation.cos_sin, following._differ_by_rounding, [], set()
 
-    def record(*arguments: Any) -> Tensor:
-        verdicts.append(compare(*arguments))
+    def record(source: rotary.Source, *arguments: Any) -> Tensor:
+        followed.add(source.module)
+        verdicts.append(compare(source, *arguments))
         return verdicts[-1]
 
     try:
@@ -126,12 +138,17 @@ def survey(model_type: str) -> tuple[str, str]:
     if not all(verdicts):
         return "stock tables", "the model's own tables were not ours but for rounding, so it kept them"
     with (
-        mock.patch.object(Rope, "apply", lambda rope, q, k, ids, **rest: apply(rope, q, k, 2 * ids, **rest)),
+        mock.patch.object(Rotation, "cos_sin", lambda self, ids, threads=None: cos_sin(self, 2 * ids)),
         mock.patch.object(following, "_differ_by_rounding", return_value=torch.tensor(True)),
     ):
         if change(run(), stock) < 10 * TOLERANCE:
             return "not run", "accepted, but wrong angles would not have shown in this model's output"
-    return "patched", f"{difference:.1e}"
+    notes = {
+        f"; {type(module).__name__} {'did not run' if hasattr(module, '_ropekit') else 'is left alone'}"
+        for module in model.modules()
+        if rotary.is_named_rotary(module) and module not in followed and next(module.children(), None) is None
+    }
+    return "patched", f"{difference:.1e}{''.join(sorted(notes))}"
 
 
 def main() -> int:

@@ -59,6 +59,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     },
     "hunyuan_vl_text": {"rope_parameters": {"rope_theta": 1e4, "mrope_section": [16, 16, 16, 16]}},
     "lfm2_moe": {"layer_types": ["full_attention"] * 2},
+    "qwen2_vl_vision": {"embed_dim": 160},
     "qwen3_omni_moe_talker_text": {"shared_expert_intermediate_size": 32},
     "qwen3_omni_moe_text": {"head_dim": 128},
     "step3p5": {"sliding_window": 8},
@@ -188,6 +189,35 @@ def tiny_model(model_type: str) -> nn.Module:
     return model
 
 
+def _pictures_for(config: Any, parameters: list[str], generator: torch.Generator) -> Iterator[dict[str, Any]]:
+    """Gives a picture of 4 by 8 patches, in each form that some vision tower takes."""
+    side = getattr(config, "patch_size", None)
+    if type(side) is not int:
+        return
+    pixels = 3 * side * side
+    rest: dict[str, Any] = {}
+    for name in parameters[1:]:
+        if re.fullmatch("(image_)?grid_thws?", name):
+            rest[name] = torch.tensor([[1, 4, 8]])
+        elif name == "merge_sizes":
+            rest[name] = torch.tensor([2])
+        elif name == "pixel_position_ids":
+            rest[name] = torch.cartesian_prod(torch.arange(6), torch.arange(6))[None]
+    shapes: list[tuple[int, ...]] = [
+        (32, pixels),
+        (32, 2 * pixels),
+        (32, 3, side, side),
+        (1, 32, 3, side, side),
+    ]
+    if "pixel_position_ids" in rest:
+        shapes = [(1, 36, pixels)]
+    elif not rest:
+        size = getattr(config, "image_size", None)
+        shapes = [(1, 3, 4 * side, 8 * side), *([(1, 3, size, size)] if type(size) is int else [])]
+    for shape in shapes if rest or parameters[0] == "pixel_values" else ():
+        yield {parameters[0]: torch.rand(shape, generator=generator), **rest}
+
+
 def inputs_for(model: Any) -> Iterator[dict[str, Any]]:
     """Gives arguments that the model's `forward` may accept, the most usual first."""
     parameters = inspect.signature(model.forward).parameters
@@ -198,6 +228,7 @@ def inputs_for(model: Any) -> Iterator[dict[str, Any]]:
         rest["decoder_input_ids"] = ids
     if "input_ids" in parameters:
         yield {"input_ids": ids, **rest}
+    yield from _pictures_for(model.config, list(parameters), generator)
     if "input_features" in parameters and (bins := getattr(model.config, "num_mel_bins", None)):
         for shape in ((2, bins, 64), (2, 64, bins)):
             yield {"input_features": torch.randn(shape, generator=generator), **rest}

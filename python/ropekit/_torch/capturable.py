@@ -6,6 +6,7 @@ Rope's key, which may be symbolic. A program that can leave the process passes t
 """
 
 import functools
+from typing import Any
 
 from ropekit import _core
 from ropekit._operations import Arguments, Parameter
@@ -27,6 +28,12 @@ def take_rope(arguments: Arguments) -> object:
     if "rope" in arguments:
         return arguments.pop("rope")
     return _find_rope(arguments.pop("rope_key"), arguments.pop("rope_text"))
+
+
+def take_native_rope(arguments: Arguments) -> _core.Rope:
+    """Does the same for code that reads the Rope's properties."""
+    rope: Any = take_rope(arguments)
+    return rope if isinstance(rope, _core.Rope) else _core.deserialize(bytes(rope.tolist()))
 
 
 @functools.lru_cache(maxsize=4096)

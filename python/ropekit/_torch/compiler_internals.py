@@ -59,7 +59,7 @@ def traced_value(size: Any) -> int:
 
 
 def outside_the_trace() -> AbstractContextManager[object]:
-    """Returns a context in which tensors are real, and nothing is recorded."""
+    """Returns a context in which new tensors are real, and no mode sees them."""
     return cast(AbstractContextManager[object], _disable_current_modes())
 
 

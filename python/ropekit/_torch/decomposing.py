@@ -13,7 +13,9 @@ from torch.export import ExportedProgram
 
 from ropekit import _core
 from ropekit._operations import OPERATIONS, Arguments
+from ropekit._rope_base import RopeBase
 from ropekit._torch import capturable, compiler_internals, formula
+from ropekit._torch.schema import Schema
 
 _requested = ContextVar("decomposing", default=False)
 
@@ -39,6 +41,16 @@ def is_under_way() -> bool:
     return _requested.get() or torch.onnx.is_in_onnx_export()
 
 
+def decompose_traced(schema: Schema, rope: RopeBase, arguments: Arguments) -> Any:
+    """Serves `torch.onnx.export(dynamo=False)`, which traces real calls and functionalizes nothing."""
+    if schema.written:
+        raise NotImplementedError(
+            f"with dynamo=False, the export could lose what ropekit::{schema.name} writes; "
+            "use dynamo=True, or Rope.apply without out="
+        )
+    return decompose_op(schema.name, arguments | {"rope_key": 0, "rope_text": rope._text})
+
+
 def decompose_op(name: str, arguments: Arguments) -> Any:
     """Does what the op of that name does, given all of its arguments."""
     if name in ("snapshot", "check_apart"):
@@ -54,8 +66,7 @@ def decompose_op(name: str, arguments: Arguments) -> Any:
         )
     if arguments.get("report_faults") or arguments.get("fault") is not None:
         raise NotImplementedError("standard operators cannot write fault; leave it out to export the call")
-    rope = capturable.take_rope(arguments)
-    assert isinstance(rope, _core.Rope)
+    rope = capturable.take_native_rope(arguments)
     _rehearse(name, rope, arguments)
     if name == "permute":
         return formula.permute(rope, arguments["x"], arguments["to_interleaved"], arguments["axis"])
@@ -94,5 +105,9 @@ def _rehearse(name: str, rope: _core.Rope, arguments: Arguments) -> None:
 
 def _stand_in(value: object) -> Any:
     if isinstance(value, Tensor):
-        return torch.zeros([_stand_in(size) for size in value.shape], dtype=value.dtype, device="cpu")
+        return torch.zeros([_example(size) for size in value.shape], dtype=value.dtype, device="cpu")
+    return _example(value)
+
+
+def _example(value: object) -> Any:
     return compiler_internals.traced_value(value) if isinstance(value, torch.SymInt) else value

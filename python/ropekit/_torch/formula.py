@@ -42,7 +42,9 @@ def rotate(rope: _core.Rope, arguments: Arguments) -> dict[str, Tensor]:
 def permute(rope: _core.Rope, x: Tensor, to_interleaved: bool, axis: int) -> Tensor:
     start, end = rope.rotary_offset, rope.rotary_offset + rope.rotary_dim
     channels = torch.arange(x.shape[axis], device=x.device).view(-1, rope.head_dim)
-    moved = channels[:, start:end].unflatten(1, (2, -1) if to_interleaved else (-1, 2)).mT.flatten(1)
+    moved = (
+        channels[:, start:end].unflatten(1, (2, -1) if to_interleaved else (-1, 2)).transpose(1, 2).flatten(1)
+    )
     return x.index_select(axis, torch.cat([channels[:, :start], moved, channels[:, end:]], 1).flatten())
 
 
@@ -66,7 +68,11 @@ def _turn(rope: _core.Rope, heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     interleaved, part = rope.pairing == _core.Pairing.interleaved, heads[..., start:end]
     x, y = (part[..., ::2], part[..., 1::2]) if interleaved else part.chunk(2, -1)
     turned = torch.stack([x * cos - y * sin, x * sin + y * cos], -1 if interleaved else -2).flatten(-2)
-    return torch.cat([part for part in (heads[..., :start], turned, heads[..., end:]) if part.shape[-1]], -1)
+    return (
+        turned
+        if rope.rotary_dim == rope.head_dim
+        else torch.cat([heads[..., :start], turned, heads[..., end:]], -1)
+    )
 
 
 def _cos_sin(rope: _core.Rope, arguments: Arguments, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -96,7 +102,7 @@ def _positions(rope: _core.Rope, arguments: Arguments, x: Tensor) -> tuple[Tenso
         ids = _counted_positions(x, arguments["cu_seqlens"], arguments["offsets"])[..., None]
     elif ids.ndim == (2 if flat else 3) and rope.axes > 1:
         rows = ids.expand(rope.axes, *ids.shape[1:])
-        ids = rows.movedim(0, -1).index_select(-1, torch.tensor(rope.pair_axis, device=x.device))
+        ids = rows.movedim(0, ids.ndim - 1).index_select(-1, torch.tensor(rope.pair_axis, device=x.device))
     else:
         ids = (ids[0] if ids.ndim == (2 if flat else 3) else ids)[..., None]
     ids = ids[..., None, :]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ropekit._operations import Arguments
+from ropekit._torch import capturable, formula
 from ropekit._torch.schema import Schema
 
 _OPERANDS = ("q", "k")
@@ -52,6 +53,8 @@ def register_rotate(library: torch.library.Library, schema: Schema, fused: Schem
         if all(arguments[f"{name}_eps"] is None for name in wanted):
             arguments |= wanted | {"inverse": not arguments["inverse"], "report_faults": False}
             return _in_order(ctx, schema, dict(zip(_OPERANDS, schema.op(*arguments.values()), strict=False)))
+        if torch.is_grad_enabled():  # The caller has asked for `create_graph`.
+            return _in_order(ctx, schema, _differentiable_grads(arguments, wanted, needed))
         for name, grad in wanted.items():
             arguments[f"{name}_out_grad"] = grad
             if arguments[name] is None:  # An input with no norm was not kept, and only its shape matters.
@@ -66,7 +69,24 @@ def register_rotate(library: torch.library.Library, schema: Schema, fused: Schem
 
 
 def _refuse_second_derivative(ctx: object, *grads: Tensor) -> NoReturn:
-    raise NotImplementedError("a fused norm has no second derivative; apply the norm with torch instead")
+    raise NotImplementedError(
+        "rotate_backward has no derivative; differentiate rotate with create_graph=True"
+    )
+
+
+def _differentiable_grads(
+    arguments: Arguments, wanted: dict[str, Tensor], needed: dict[str, object]
+) -> dict[str, Tensor]:
+    """The fused backward op has no gradient of its own, so autograd differentiates the formula."""
+    for name, grad in wanted.items():
+        if arguments[name] is None:  # With no norm the op is linear, so any input gives the same gradient.
+            arguments[name] = torch.zeros_like(grad, requires_grad=True)
+    # A view for each argument keeps their gradients apart, if one tensor is given twice or made from another.
+    inputs = {x: arguments[x].view_as(arguments[x]) for x in _OPERANDS + NORM_PARAMETERS if needed.get(x)}
+    results = formula.rotate(capturable.take_native_rope(arguments), arguments | inputs)
+    outputs = [results[name].to(grad.dtype) for name, grad in wanted.items()]
+    grads = torch.autograd.grad(outputs, list(inputs.values()), list(wanted.values()), create_graph=True)
+    return dict(zip(inputs, grads, strict=True))
 
 
 def _wanted(given: dict[str, Tensor], needed: dict[str, object]) -> dict[str, Tensor]:

@@ -65,6 +65,11 @@ def has_values(x: Tensor) -> bool:
     )
 
 
+def is_exporting() -> bool:
+    """Says whether the call may be going into a program that another runtime will run."""
+    return bool(torch.compiler.is_exporting() or torch.jit.is_tracing())  # type: ignore[attr-defined]
+
+
 def has_hooks(module: torch.nn.Module) -> bool:
     """Says whether a call of this module runs hooks of its own."""
     return bool(

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
+from torch.jit import is_tracing  # type: ignore[attr-defined]
 
 from ropekit import _core
 from ropekit._operations import Arguments, Operation
@@ -153,10 +154,8 @@ def _dispatch(schema: Schema, rope: RopeBase, arguments: Arguments) -> Any:
             _refuse_tangent(name, values[name])
     first = values[tensors[0]]
     rope_arguments: tuple[object, ...]
-    if (
-        torch.jit.is_tracing() and decomposing.is_under_way()
-    ):  # The older exporter to ONNX functionalizes nothing.
-        return decomposing.decompose_op(schema.name, values | {"rope_key": 0, "rope_text": rope._text})
+    if is_tracing() and decomposing.is_under_way():
+        return decomposing.decompose_traced(schema, rope, values)
     if compiler_internals.is_traced(first):
         op, rope_arguments = _CAPTURABLE_OPS[schema.name], capturable.rope_arguments(rope)
     else:

@@ -64,7 +64,7 @@ class Rotation:
         ones = ids.new_ones((*ids.shape[1:], 1, len(self.inv_freq)), dtype=torch.float32)
         positions = ids[: self.axes] if self.axes > 1 else ids[0]
         turned, _ = self.rope.apply(torch.cat([ones, 0 * ones], -1), None, positions, threads=threads)
-        return torch.unflatten(turned[:, :, 0], -1, (2, -1)).movedim(-2, 0)
+        return torch.unflatten(turned[:, :, 0], -1, (2, -1)).movedim(2, 0)
 
 
 def in_float64(x: Tensor) -> Tensor:

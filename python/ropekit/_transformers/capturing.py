@@ -66,7 +66,10 @@ def checked_ids(model: Any, input_ids: Any) -> Tensor:
 
 
 def patched_rotary_modules(model: nn.Module) -> list[nn.Module]:
-    return [module for module in model.modules() if vars(module).get("_ropekit") is not None]
+    """Lists those that rotate text."""
+    return [
+        x for x in model.modules() if (state := vars(x).get("_ropekit")) is not None and not state.is_tower
+    ]
 
 
 def capture(model: Any, ids: Tensor, each: Callable[[Layer], T], threads: int | None) -> Capture[T]:

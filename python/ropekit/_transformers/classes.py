@@ -4,7 +4,6 @@ Unlike a `forward` that is set on the instance, a class's methods stay right in 
 """
 
 import functools
-import inspect
 import types
 from typing import Any, cast
 
@@ -30,19 +29,27 @@ def rotary_class(stock: Kind) -> Kind:
     The class is cached, so it looks `stock.forward` up on each call: a user may replace that at any time.
     """
 
+    @functools.wraps(stock.forward, updated=())
     def forward(self: Any, *args: Any, **kwargs: Any) -> Tables:
         if self._ropekit is None:  # This is a new module, made by `type(patched_module)(config)`.
             return cast(Tables, stock.forward(self, *args, **kwargs))
         tables: Tables = self._ropekit.tables(self, stock.forward, args, kwargs)
         return tables
 
+    def extra_repr(self: Any) -> str:
+        parts = (stock.extra_repr(self), "" if self._ropekit is None else self._ropekit.summary())
+        return ", ".join(filter(None, parts))
+
     def reduce(self: nn.Module, protocol: int) -> Any:
         if stock_class(self) is not stock:  # Another library has made a subclass of ours.
             return stock.__reduce_ex__(self, protocol)
         return blank, (stock, "rotary", _PICKLE_FORMAT), self.__getstate__()
 
-    forward.__signature__ = inspect.signature(stock.forward)  # type: ignore[attr-defined]
-    members = {"forward": forward, "__reduce_ex__": reduce, "__doc__": stock.__doc__}
+    members = {"forward": forward, "extra_repr": extra_repr, "__reduce_ex__": reduce}
+    # With these, `help` and `inspect.getsource` show the stock class.
+    for name in ("__doc__", "__module__", "__qualname__", "__firstlineno__"):
+        if hasattr(stock, name):
+            members[name] = getattr(stock, name)
     return type(stock.__name__, (stock,), members | {"_ropekit": None, "_ropekit_stock": stock})
 
 

@@ -38,6 +38,8 @@ class Reading:
     # If the user chose the rotation, the longest sequence that it was built for.
     chosen_up_to: int | None = None
     chosen_theta: float | None = None  # The base that it was built from, which helps to describe it.
+    # As in Source, so it is 0 unless the module is a vision tower's.
+    grid_rank: int = 0
 
 
 @contextlib.contextmanager
@@ -64,7 +66,8 @@ def probe(source: Source) -> Reading:
     except IndexError as error:
         raise ValueError("it looks positions up in a stored table, and has no frequencies to read") from error
     first_steps = source.twin().first_steps(layout, torch.tensor(_PROBED_LAST)).tolist()
-    return Reading(source.rows, layout, rotary.read_rotation(source, layout, _PROBED_LAST), first_steps)
+    rotation = rotary.read_rotation(source, layout, _PROBED_LAST)
+    return Reading(source.rows, layout, rotation, first_steps, grid_rank=source.grid_rank)
 
 
 def choose(reading: Reading, rope: Rope, forms: Collection[Form]) -> Reading:
@@ -93,6 +96,14 @@ class Follower:
     readings: dict[str | None, Reading]
     threads: int | None
 
+    @property
+    def is_tower(self) -> bool:
+        return any(reading.grid_rank for reading in self.readings.values())
+
+    def summary(self) -> str:
+        chosen = any(reading.chosen_up_to is not None for reading in self.readings.values())
+        return f"ropekit: exact angles of {'a chosen' if chosen else 'its own'} rotation"
+
     def tables(
         self, module: nn.Module, stock: Callable[..., Tables], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Tables:
@@ -106,8 +117,10 @@ class Follower:
             return theirs
         if ids is None:
             raise ValueError("a patched rotary module needs position_ids")
-        ids = _by_axis(ids, reading.rows, like)
-        source = Source(module, stock, layer_type, reading.rows)
+        if reading.grid_rank and (ids.ndim, ids.shape[-1]) != (reading.grid_rank, reading.rows):
+            return theirs  # The probes have proved nothing about such a grid.
+        ids = _by_axis(ids, reading, like)
+        source = Source(module, stock, layer_type, reading.rows, reading.grid_rank)
         if reading.chosen_up_to is not None:
             _check_unedited(source, reading, like)
             _check_length(ids, reading.chosen_up_to)
@@ -212,10 +225,12 @@ def _check_length(ids: Tensor, longest: int) -> None:
         )
 
 
-def _by_axis(ids: Tensor, rows: int, like: Tensor) -> Tensor:
+def _by_axis(ids: Tensor, reading: Reading, like: Tensor) -> Tensor:
     """Gives `[max(rows, 1), batch, seq]` ids, for tables that are shaped as `like` is."""
-    axes, tokens = max(rows, 1), like.shape[:-1]
-    if rows and ids.ndim == like.ndim:
+    axes, tokens = max(reading.rows, 1), like.shape[:-1]
+    if reading.grid_rank:
+        ids = ids.movedim(ids.ndim - 1, 0).reshape(axes, *tokens)
+    elif reading.rows and ids.ndim == like.ndim:
         ids = ids[:axes]
     dtype = ids.dtype if ids.is_floating_point() else torch.int64
     return ids.expand(axes, *tokens).reshape(axes, -1, tokens[-1]).to(like.device, dtype).contiguous()

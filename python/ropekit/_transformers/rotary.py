@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ropekit._rope import Rope
+from ropekit._torch import internals
 from ropekit._transformers.angles import Layout, Rotation, Tables, angles_at, each_table, in_float64
 from ropekit._transformers.configs import rope_in_effect
 
@@ -54,13 +55,21 @@ class Source:
     layer_type: str | None
     # The rows of the ids that it takes, or 0 if they are just `[batch, seq]`.
     rows: int = 0
+    # A vision tower takes those rows last, as `[patches, rows]` or `[batch, patches, rows]`. This is then the
+    # rank of its ids.
+    grid_rank: int = 0
 
     def tables(self, ids: Tensor) -> Tables:
         """Calls the module in float32, with ids that are `[max(rows, 1), batch, seq]`."""
         x = ids.new_zeros((*ids.shape[1:], 1), dtype=torch.float32)
         extra = {} if self.layer_type is None else {"layer_type": self.layer_type}
         with torch.autocast(ids.device.type, enabled=False):
-            return self.forward(self.module, x, ids if self.rows else ids[0], **extra)
+            if not self.grid_rank:
+                return self.forward(self.module, x, ids if self.rows else ids[0], **extra)
+            grid = ids.permute(1, 2, 0) if self.grid_rank == 3 else ids.flatten(1).t()
+            tables = self.forward(self.module, x, grid, **extra)
+        batched = [table.reshape(*ids.shape[1:], table.shape[-1]) for table in each_table(tables)]
+        return batched[0] if isinstance(tables, Tensor) else tuple(batched)
 
     def first_steps(self, layout: Layout, last: Tensor) -> Tensor:
         """Gives `[2, 1 + axes, pairs]`: the cosines and sines at position 0, and one step along each axis.
@@ -117,13 +126,21 @@ def sample_ids(rows: int, last: int) -> Tensor:
 
 
 def with_rows(source: Source) -> Source | None:
-    """Finds the shape of ids that gives a table row for each token. An image's grid of patches has none."""
-    for rows in (3, 4, 2, 0):  # A module that takes several rows often takes plain ids too.
-        twin = replace(source.twin(), rows=rows)
+    """Finds the shape of ids that gives a table row for each token, or for each patch of an image."""
+    for rows, grid_rank in _shapes_of_ids(source):
+        twin = replace(source.twin(), rows=rows, grid_rank=grid_rank)
         ids = sample_ids(rows, 9)
         if _gives_a_row_for_each_token(twin, ids) and _gives_a_row_for_each_token(twin, ids[:, :1, :5]):
-            return replace(source, rows=rows)
+            return replace(source, rows=rows, grid_rank=grid_rank)
     return None
+
+
+def _shapes_of_ids(source: Source) -> Iterator[tuple[int, int]]:
+    for rows in (3, 4, 2, 0):  # A module that takes several rows often takes plain ids too.
+        yield rows, 0
+    # Most towers take any number of rows, so only the config can tell that there are more than two.
+    rows = max([2, *(rope.axes for rope in _ropes_of_config(source, 1))])
+    yield from ((rows, 3), (rows, 2))
 
 
 def _gives_a_row_for_each_token(source: Source, ids: Tensor) -> bool:
@@ -164,6 +181,8 @@ def far_position(source: Source) -> int:
 def measure(first_steps: Tensor) -> tuple[Tensor, Tensor]:
     """Gives each pair's frequency along each axis, `[axes, pairs]`, and the attention factor."""
     cos, sin = in_float64(first_steps)
+    if internals.is_exporting():  # ONNX Runtime has no arctangent in float64.
+        return torch.atan2(sin[1:].float(), cos[1:].float()).double(), cos[0, 0]
     return torch.atan2(sin[1:], cos[1:]), cos[0, 0]
 
 
@@ -191,8 +210,7 @@ def read_rotation(source: Source, layout: Layout, last: int) -> Rotation:
     by_axis, factor = measure(source.first_steps(layout, torch.tensor(last)))
     inv_freq, pair_axis = by_axis.sum(0), by_axis.abs().argmax(0)
     if stored := _stored_values(source):
-        values = torch.cat([buffer.flatten().double() for buffer in stored])
-        nearest = values[(inv_freq[:, None] - values).abs().argmin(1)]
+        nearest = _nearest(torch.cat([buffer.flatten().double() for buffer in stored]), inv_freq)
         inv_freq = torch.where(torch.isclose(nearest, inv_freq, MEASURING_ERROR, 0), nearest, inv_freq)
     live = Rotation.of(inv_freq.tolist(), factor.item(), pair_axis.tolist())
     _check_tables(source, layout, live, by_axis, last)
@@ -200,6 +218,8 @@ def read_rotation(source: Source, layout: Layout, last: int) -> Rotation:
     stored_in = coarsest_format(x.dtype for x in stored)
     for rope in _ropes_of_config(source, last):
         exact = torch.from_numpy(rope.inv_freq).abs()
+        if source.grid_rank:  # A tower's columns may repeat its frequencies, in any order.
+            exact = _nearest(exact, inv_freq)
         if (
             exact.shape == inv_freq.shape
             and ((inv_freq - exact).abs() <= rounding_error(exact, stored_in)).all()
@@ -209,6 +229,10 @@ def read_rotation(source: Source, layout: Layout, last: int) -> Rotation:
                 exact.tolist(), (rope if same_factor else live).attention_factor, live.pair_axis
             )
     return live
+
+
+def _nearest(values: Tensor, targets: Tensor) -> Tensor:
+    return values[(targets[:, None] - values).abs().argmin(1)]
 
 
 def _stored_values(source: Source) -> list[Tensor]:

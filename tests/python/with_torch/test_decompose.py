@@ -1,5 +1,6 @@
 """Exports that hold only standard operators, run by torch and by ONNX Runtime."""
 
+import io
 import subprocess
 import sys
 
@@ -13,8 +14,12 @@ from configs import YARN
 from formulas import assert_rotated
 from ropekit import LayerNorm, PagedCache, RmsNorm, Rope
 from ropekit.torch import RotaryEmbedding, as_tensor, decompose
+from ropekit.transformers import patch
+from tiny_transformers import CLOSE, tiny
 
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::FutureWarning", "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning"
+)
 
 SPLIT = Rope(16, pairing="split_half", rotary_dim=12, rotary_offset=2, scaling=YARN)
 FAST = Rope(16, pairing="interleaved", inv_freq=[1, -1, 3.1, 1000.3, 0, 1e-3, 1e-7, 0.7])
@@ -53,10 +58,15 @@ def with_onnx(module, inputs, shapes=None):
     return session_of(model.SerializeToString())
 
 
+def with_older_onnx(module, inputs):
+    torch.onnx.export(module.eval(), inputs, stored := io.BytesIO(), dynamo=False)
+    return session_of(stored.getvalue())
+
+
 both_ways = pytest.mark.parametrize("export", [with_torch, with_onnx])
 
 
-@both_ways
+@pytest.mark.parametrize("export", [with_torch, with_onnx, with_older_onnx])
 def test_every_form_of_position_keeps_the_bound(export):
     x, starts = torch.randn(2, 6, 3, 16), torch.tensor([2**31 - 9, -5])
     grid, fractions = torch.randint(2**31, (3, 2, 6)), FAR.double() * 0.77
@@ -143,6 +153,26 @@ def test_sizes_and_the_start_stay_dynamic(export):
     )
 
 
+class Logits(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, ids, positions):
+        mask = torch.ones_like(ids)
+        return self.model(ids, attention_mask=mask, position_ids=positions, use_cache=False).logits
+
+
+@pytest.mark.parametrize(
+    ("export", "rope"), [(with_onnx, None), (with_older_onnx, Rope(24, pairing="split_half"))]
+)
+def test_a_patched_model_stays_exact_in_onnx(export, rope):
+    model = Logits(patch(tiny("qwen3", num_hidden_layers=1), rope=rope))
+    ids, positions = torch.randint(3, 60, (1, 8)), torch.arange(8)[None]
+    (far,) = export(model, (ids, positions))(ids, positions + 2**30)
+    torch.testing.assert_close(far, model(ids, positions), **CLOSE)
+
+
 def test_a_stored_program_goes_to_onnx(tmp_path):
     inputs = (torch.randn(2, 3, 4, 16), torch.zeros(5))
     torch.export.save(torch.export.export(Block(), inputs), tmp_path / "block.pt2")
@@ -216,6 +246,11 @@ def test_onnx_refuses_a_write_to_a_cache():
         torch.onnx.OnnxExporterError, match="rotate_and_cache_ has no form in standard operators"
     ):
         torch.onnx.export(Call(store).eval(), (torch.ones(2, 16),), verbose=False)
+
+
+def test_the_older_exporter_refuses_any_write():
+    with pytest.raises(NotImplementedError, match="could lose what ropekit::rotate_ writes"):
+        with_older_onnx(Call(lambda x: SPLIT.apply_(x[1:]) or x), (torch.ones(2, 16),))
 
 
 def test_a_write_that_has_been_lowered_is_refused():

@@ -231,6 +231,17 @@ def test_what_has_no_gradient_is_refused():
     q = sample()[0].requires_grad_()
     with pytest.raises(ValueError, match="positions requires a gradient"):
         ROPE.apply(q, None, IDS.clone().requires_grad_())
-    (grad,) = torch.autograd.grad(ROPE.apply(q, q_norm=RmsNorm(None))[0].square().sum(), q, create_graph=True)
-    with pytest.raises(NotImplementedError, match="second derivative"):
-        grad.sum().backward()
+
+
+def test_a_norm_has_a_second_derivative():
+    rope = Rope(4, pairing="interleaved")
+    x, weight, bias = (torch.randn(shape).double().requires_grad_() for shape in ((2, 2, 4), 4, 4))
+
+    def rotate(x, weight, bias):
+        shared = rope.apply(x, x, 2**30, q_norm=RmsNorm(weight), k_norm=LayerNorm(weight, bias))
+        return *shared, *rope.apply(x, 2 * x, 3, k_norm=RmsNorm(None, across_heads=True))
+
+    loss = sum(y.sin().sum() for y in rotate(x, weight, bias))
+    fused = torch.autograd.grad(loss, (x, weight, bias), retain_graph=True)
+    torch.testing.assert_close(torch.autograd.grad(loss, (x, weight, bias), create_graph=True), fused)
+    assert torch.autograd.gradgradcheck(rotate, (x, weight, bias), fast_mode=True)
