@@ -76,7 +76,7 @@ def decompose_op(name: str, arguments: Arguments) -> Any:
         q, k = (results[x].to(like.dtype) if x in results else like.new_empty(0) for x in ("q", "k"))
         return q, k, like.new_empty(0, dtype=torch.int32)
     for operand, result in results.items():
-        out = arguments.get(f"{operand}_out", arguments[operand])
+        out = arguments[operand if name == "rotate_" else f"{operand}_out"]
         if out.itemsize == 1:  # FP8 saturates.
             result = result.clamp(torch.finfo(out.dtype).min, torch.finfo(out.dtype).max)
         out.copy_(result.to(out.dtype))

@@ -67,7 +67,7 @@ def has_values(x: Tensor) -> bool:
 
 def is_exporting() -> bool:
     """Says whether the call may be going into a program that another runtime will run."""
-    return bool(torch.compiler.is_exporting() or torch.jit.is_tracing())  # type: ignore[attr-defined]
+    return bool(torch.compiler.is_exporting() or torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
 
 
 def has_hooks(module: torch.nn.Module) -> bool:

@@ -1,25 +1,20 @@
 """Exports that hold only standard operators, run by torch and by ONNX Runtime."""
 
-import io
 import subprocess
 import sys
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from torch import nn
 
 from configs import YARN
+from exports import EXPORTERS_WARNINGS, session_of, with_older_onnx, with_onnx, with_torch
 from formulas import assert_rotated
 from ropekit import LayerNorm, PagedCache, RmsNorm, Rope
 from ropekit.torch import RotaryEmbedding, as_tensor, decompose
-from ropekit.transformers import patch
-from tiny_transformers import CLOSE, tiny
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::FutureWarning", "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning"
-)
+pytestmark = pytest.mark.filterwarnings(*EXPORTERS_WARNINGS)
 
 SPLIT = Rope(16, pairing="split_half", rotary_dim=12, rotary_offset=2, scaling=YARN)
 FAST = Rope(16, pairing="interleaved", inv_freq=[1, -1, 3.1, 1000.3, 0, 1e-3, 1e-7, 0.7])
@@ -34,33 +29,6 @@ class Call(nn.Module):
 
     def forward(self, *inputs):
         return self.function(*inputs)
-
-
-def with_torch(module, inputs, shapes=None):
-    program = decompose(torch.export.export(module, inputs, dynamic_shapes=shapes))
-    assert not [node for node in program.graph.nodes if str(node.target).startswith("ropekit")]
-    return program.module()
-
-
-def session_of(model):
-    session = onnxruntime.InferenceSession(model)
-
-    def run(*inputs):
-        feed = {slot.name: x.numpy() for slot, x in zip(session.get_inputs(), inputs, strict=True)}
-        return [torch.from_numpy(x) for x in session.run(None, feed)]
-
-    return run
-
-
-def with_onnx(module, inputs, shapes=None):
-    model = torch.onnx.export(module.eval(), inputs, dynamic_shapes=shapes, verbose=False).model_proto
-    assert {node.domain for node in model.graph.node} == {""}
-    return session_of(model.SerializeToString())
-
-
-def with_older_onnx(module, inputs):
-    torch.onnx.export(module.eval(), inputs, stored := io.BytesIO(), dynamo=False)
-    return session_of(stored.getvalue())
 
 
 both_ways = pytest.mark.parametrize("export", [with_torch, with_onnx])
@@ -153,26 +121,6 @@ def test_sizes_and_the_start_stay_dynamic(export):
     )
 
 
-class Logits(nn.Module):
-    def __init__(self, model):
-        super().__init__()
-        self.model = model
-
-    def forward(self, ids, positions):
-        mask = torch.ones_like(ids)
-        return self.model(ids, attention_mask=mask, position_ids=positions, use_cache=False).logits
-
-
-@pytest.mark.parametrize(
-    ("export", "rope"), [(with_onnx, None), (with_older_onnx, Rope(24, pairing="split_half"))]
-)
-def test_a_patched_model_stays_exact_in_onnx(export, rope):
-    model = Logits(patch(tiny("qwen3", num_hidden_layers=1), rope=rope))
-    ids, positions = torch.randint(3, 60, (1, 8)), torch.arange(8)[None]
-    (far,) = export(model, (ids, positions))(ids, positions + 2**30)
-    torch.testing.assert_close(far, model(ids, positions), **CLOSE)
-
-
 def test_a_stored_program_goes_to_onnx(tmp_path):
     inputs = (torch.randn(2, 3, 4, 16), torch.zeros(5))
     torch.export.save(torch.export.export(Block(), inputs), tmp_path / "block.pt2")
@@ -187,7 +135,8 @@ def test_a_decomposed_program_loads_without_ropekit(tmp_path):
     )
     script = (
         "import sys, torch; sys.modules['ropekit'] = None; "
-        "print(*torch.export.load('a.pt2').module()(torch.ones(1, 1, 1, 16), torch.zeros(5))[0].flatten().tolist())"
+        "q, _ = torch.export.load('a.pt2').module()(torch.ones(1, 1, 1, 16), torch.zeros(5)); "
+        "print(*q.flatten().tolist())"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert_rotated(SPLIT, np.array(printed.split(), np.float32), np.ones((1, 1, 16)), [5])

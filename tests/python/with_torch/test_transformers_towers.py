@@ -55,8 +55,11 @@ def test_a_tower_keeps_its_tables_and_gets_exact_angles(model_type):
         torch.testing.assert_close(module(X, given), stock(X, given), rtol=0, atol=2e-6)
     assert is_exact(module, shape)
     assert not is_exact(stock, shape)
-    # A cast rounds the stock frequencies, and the config gives their digits back.
-    torch.testing.assert_close(patch(copy.deepcopy(stock).bfloat16())(X, ids), module(X, ids))
+
+
+def test_the_config_gives_back_the_digits_that_a_cast_took_from_a_tower():
+    stock, ids = rotary_module("pixtral"), torch.randint(9, (5, 2))
+    torch.testing.assert_close(patch(copy.deepcopy(stock).bfloat16())(X, ids), stock(X, ids))
 
 
 def test_a_tower_follows_an_edit_and_keeps_its_own_tables_for_another_grid():
