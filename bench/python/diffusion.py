@@ -5,6 +5,7 @@ Wan's size is made only once. On the CPU it needs Linux for the peak memory, and
 """
 
 import argparse
+import copy
 import ctypes
 import statistics
 import sys
@@ -22,7 +23,7 @@ from torch import Tensor
 import ropekit
 from bench.machine import peak_kib
 from bench.markdown import figure, table
-from ropekit._diffusers.streams import Angles
+from ropekit.diffusers import patch
 
 Call = Callable[[], Sequence[Tensor]]
 LONG_SECONDS = 1.0
@@ -36,7 +37,25 @@ MODELS = {"flux": ((1, 72, 64), 24, (16, 56, 56)), "wan": ((21, 30, 52), 40, (44
 _WAN_CODE = next(
     x for x in transformer_wan.WanAttnProcessor.__call__.__code__.co_consts if isinstance(x, CodeType)
 )
-wan_rotation = FunctionType(_WAN_CODE, vars(transformer_wan))
+apply_wan_rotation = FunctionType(_WAN_CODE, vars(transformer_wan))
+
+
+class Step(torch.nn.Module):
+    """The lines of a processor between the projections and attention."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm_q, self.norm_k = (torch.nn.RMSNorm(width, 1e-6) for _ in "qk")
+
+    def flux(self, q: Tensor, k: Tensor, table: tuple[Tensor, Tensor]) -> Sequence[Tensor]:
+        q = apply_rotary_emb(self.norm_q(q), table, sequence_dim=1)
+        k = apply_rotary_emb(self.norm_k(k), table, sequence_dim=1)
+        return q, k
+
+    def wan(self, q: Tensor, k: Tensor, table: tuple[Tensor, Tensor]) -> Sequence[Tensor]:
+        q = apply_wan_rotation(self.norm_q(q.flatten(2)).view(q.shape), *table)
+        k = apply_wan_rotation(self.norm_k(k.flatten(2)).view(k.shape), *table)
+        return q, k
 
 
 class Layer:
@@ -44,30 +63,39 @@ class Layer:
 
     def __init__(self, model: str, device: torch.device) -> None:
         grid, heads, dims = MODELS[model]
-        self.is_wan = model == "wan"
+        self.model, self.is_wan = model, model == "wan"
         self.rope = ropekit.Rope.axial(dims, pairing="interleaved")
         self.ids = torch.cartesian_prod(*map(torch.arange, grid)).T.contiguous().to(device)[:, None]
         shape = (1, self.ids.shape[-1], heads, HEAD_DIM)
         self.inputs = [torch.randn(shape, dtype=torch.bfloat16, device=device).requires_grad_() for _ in "qk"]
         self.outputs = (torch.zeros_like(self.inputs[0]), torch.zeros_like(self.inputs[0]))
-        width = heads * HEAD_DIM if self.is_wan else HEAD_DIM
-        self.norms = [torch.nn.RMSNorm(width, 1e-6, device=device, dtype=torch.bfloat16) for _ in "qk"]
+        self.step = Step(heads * HEAD_DIM if self.is_wan else HEAD_DIM).to(device, torch.bfloat16)
+        self.norms = [self.step.norm_q, self.step.norm_k]
+        self.patched_steps = [patch(copy.copy(self.step), threads=1)]
         positions = self.ids[torch.as_tensor(self.rope.pair_axis), 0].T
-        angles = (positions * torch.tensor(self.rope.inv_freq, device=device)).repeat_interleave(2, dim=1)
-        self.table = angles.cos().float(), angles.sin().float()
+        angles = positions * torch.tensor(self.rope.inv_freq, device=device)
+        self.by_pair = angles.cos().float(), angles.sin().float()
+        by_channel = (half.repeat_interleave(2, dim=1) for half in self.by_pair)
+        self.table = tuple(half[None, :, None] if self.is_wan else half for half in by_channel)
 
-    def stock(self) -> list[Tensor]:
-        pairs = zip(self.inputs, self.norms, strict=True)
-        if self.is_wan:
-            cos, sin = (half[None, :, None] for half in self.table)
-            return [wan_rotation(norm(x.flatten(2)).view_as(x), cos, sin) for x, norm in pairs]
-        return [apply_rotary_emb(norm(x), self.table, sequence_dim=1) for x, norm in pairs]
+    def stock(self) -> Sequence[Tensor]:
+        return self.run(self.step)
 
-    def fused(self, exact: bool = False, out: tuple[Tensor, Tensor] | None = None) -> Sequence[Tensor]:
-        """By default this is the patch's call, which reads the model's table."""
+    def patched(self, is_first: bool = False) -> Sequence[Tensor]:
+        """The first layer of a pass also makes the table that the later ones share."""
+        self.patched_steps.append(copy.copy(self.patched_steps[0]))
+        if is_first:
+            self.table = tuple(half.detach() for half in self.table)
+        return self.run(self.patched_steps[-1])
+
+    def run(self, step: Step) -> Sequence[Tensor]:
+        results: Sequence[Tensor] = getattr(step, self.model)(*self.inputs, self.table)
+        return results
+
+    def fused(self, exact: bool, out: tuple[Tensor, Tensor] | None = None) -> Sequence[Tensor]:
         q, k = self.inputs
         q_norm, k_norm = (ropekit.RmsNorm(norm.weight, across_heads=self.is_wan) for norm in self.norms)
-        table = None if exact else Angles.of_channels(self.table, q.device)[:2]
+        table = None if exact else self.by_pair
         return self.rope.apply(
             q, k, self.ids if exact else 0, table=table, q_norm=q_norm, k_norm=k_norm, out=out
         )
@@ -150,8 +178,10 @@ def measure(model: str, device: torch.device, turns: int) -> Iterator[list[str]]
     compiled = torch.compile(layer.stock, fullgraph=True, dynamic=False)
     with torch.no_grad():
         require_close(sample(layer.fused(exact=True)), sample(compiled()))
+        layer.patched()  # This probes.
         new_outputs: dict[str, Call] = {
-            "ropekit": layer.fused,
+            "patched": layer.patched,
+            "patched, a pass's first layer": partial(layer.patched, is_first=True),
             "diffusers, eager": layer.stock,
             "diffusers, torch.compile": compiled,
             COPY: lambda: [x.clone() for x in layer.inputs],
@@ -159,7 +189,7 @@ def measure(model: str, device: torch.device, turns: int) -> Iterator[list[str]]
         yield from compare(f"{model}, into new tensors", new_outputs, device, turns)
         given_outputs: dict[str, Call] = {
             COPY: lambda: [out.copy_(x) for out, x in zip(layer.outputs, layer.inputs, strict=True)],
-            "ropekit, the model's table": partial(layer.fused, out=layer.outputs),
+            "ropekit, the model's table": partial(layer.fused, exact=False, out=layer.outputs),
             "ropekit, exact angles": partial(layer.fused, exact=True, out=layer.outputs),
         }
         yield from compare(f"{model}, into given tensors", given_outputs, device, turns)
@@ -167,7 +197,7 @@ def measure(model: str, device: torch.device, turns: int) -> Iterator[list[str]]
     for out, x in zip(layer.outputs, reversed(layer.inputs), strict=True):
         out.copy_(x.detach())
     training: dict[str, Call] = {
-        "ropekit": partial(layer.train, layer.fused),
+        "patched": partial(layer.train, layer.patched),
         "diffusers, eager": partial(layer.train, layer.stock),
     }
     yield from compare(f"{model}, forward and backward", training, device, turns)

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
+import torch
 from torch import Tensor, nn
 
+from ropekit._fusion.classes import move, runs_its_class, stock_class
 from ropekit._rope import Rope
 from ropekit._scalars import thread_count, wrong_type
 from ropekit._transformers import (
@@ -36,13 +38,13 @@ def patch(
     """Makes this instance rotate Q and K with exact angles, and returns it. Other instances stay as they are.
 
     The rotation is found by calling the model's own code, and nothing changes unless ropekit reproduces it.
-    Only the rotary module changes: it gives exact tables, and the layers apply them with their own code. A
-    vision tower gets exact angles too, and `rope` never applies to it. Patching again replaces the earlier
-    patch.
+    The rotary module gives exact tables. A layer with a QK norm applies that norm and those tables in one
+    call, and any other layer stays as it is. A vision tower gets exact angles too, and `rope` never applies
+    to it. Patching again replaces the earlier patch.
 
     Args:
         model: A transformers model, a module that holds one, or a part with a rotary module.
-        threads: The most CPU threads for making a table; 1 by default.
+        threads: The most CPU threads for a call. By default a table takes 1, and a layer as many as torch now uses.
         rope: A rotation to use in place of the model's own, with the model's pairing and `rotary_dim`. One
             Rope serves every layer. A mapping from layer types, such as "full_attention", changes only those.
             The model gets a config that describes it. If none can, `save_pretrained` raises ValueError.
@@ -68,7 +70,8 @@ def patch(
     saving.restore(model.modules())
     for module, follower in followers.items():
         vars(module)["_ropekit"] = follower
-        classes.move(module, classes.rotary_class(classes.stock_class(module)))
+        move(module, classes.rotary_class(stock_class(module)))
+    classes.fuse_norms(model, threads or torch.get_num_threads())
     saving.describe(followers)
     return model
 
@@ -79,8 +82,8 @@ def unpatch(model: Model) -> Model:
     format1.remove(model)
     saving.restore(model.modules())
     for module in model.modules():
-        if (stock := classes.stock_class(module)) is not type(module):
-            classes.move(module, stock)
+        if (stock := stock_class(module)) is not type(module):
+            move(module, stock)
             vars(module).pop("_ropekit", None)
     return model
 
@@ -177,7 +180,7 @@ def _plan(
 
 def _sources(module: nn.Module) -> list[rotary.Source]:
     """Gives the stock code of each layer type, or nothing if the module does not turn ids into tables."""
-    stock = classes.stock_class(module)
+    stock = stock_class(module)
     module = rotary.with_values(module, stock)
     found = [rotary.with_rows(rotary.Source(module, stock.forward, x)) for x in rotary.layer_types(module)]
     return [] if None in found else [source for source in found if source is not None]
@@ -198,6 +201,6 @@ def _follower(
             forms = functions.find_forms(model, reading.layout, reading.rotation.rotary_dim)
             reading = following.choose(reading, chosen, forms)
         readings[source.layer_type] = reading
-    if not classes.runs_its_class(module):
+    if not runs_its_class(module):
         raise ValueError("another library has replaced its forward")
-    return Follower(rotary.parameter_names(classes.stock_class(module).forward), readings, threads)
+    return Follower(rotary.parameter_names(stock_class(module).forward), readings, threads)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from ropekit._fusion.rewriting import rewrite
+from ropekit._torch import internals
 
 # A class. mypy does not count `type[nn.Module]` as hashable.
 Kind = Any
@@ -22,6 +23,31 @@ def stock_class(instance: object) -> Kind:
     return vars(type(instance)).get("_ropekit_stock", type(instance))
 
 
+def stand_in(
+    bases: tuple[Kind, ...], members: dict[str, Any], pickled: tuple[Any, ...], summary: Callable[[Any], str]
+) -> Kind:
+    """Makes a subclass that passes for its first base, in `help` and `inspect.getsource` too.
+
+    Args:
+        pickled: A function that makes an empty instance, and its arguments.
+        summary: Gives what `print` shows of a module's patch.
+    """
+    stock = bases[0]
+
+    def extra_repr(self: Any) -> str:
+        return ", ".join(filter(None, (stock.extra_repr(self), summary(self))))
+
+    def reduce(self: Any, protocol: int) -> Any:
+        if stock_class(self) is not stock:  # Another library has made a subclass of ours.
+            return object.__reduce_ex__(self, protocol)
+        return *pickled, self.__getstate__()
+
+    names = ("__doc__", "__module__", "__qualname__", "__firstlineno__")
+    ours = {name: getattr(stock, name) for name in names if hasattr(stock, name)}
+    ours |= {"extra_repr": extra_repr, "__reduce_ex__": reduce, "_ropekit_stock": stock}
+    return type(stock)(stock.__name__, bases, ours | members)
+
+
 def is_fusing(instance: object) -> bool:
     return "_ropekit_fuses" in vars(type(instance))
 
@@ -30,12 +56,12 @@ def fusing_class(stock: Kind, threads: int, everywhere: bool) -> Kind | None:
     """Gives a subclass whose methods fuse, or None if none has a rotation.
 
     Args:
-        everywhere: If false, only a rotation that follows a norm counts, and only in eager code.
+        everywhere: If false, only a rotation beside a norm counts, and only in eager code.
 
     Raises:
         ValueError: A method that rotates cannot be rewritten.
     """
-    if stock.__module__ == "builtins" or stock is torch.nn.Module:
+    if stock in (object, torch.nn.Module):
         return None
     bases = [x for base in stock.__bases__ if (x := fusing_class(base, threads, everywhere)) is not None]
     methods = [(name, x) for name, x in vars(stock).items() if type(x) is types.FunctionType]
@@ -55,15 +81,9 @@ def _subclass(
     if not (members or bases):
         return None
 
-    def reduce(self: Any, protocol: int) -> Any:
-        if stock_class(self) is not stock:  # Another library has made a subclass of ours.
-            return object.__reduce_ex__(self, protocol)
-        return blank, (stock, threads, everywhere, _PICKLE_FORMAT), self.__getstate__()
-
-    members |= {"__reduce_ex__": reduce, "__doc__": stock.__doc__, "__module__": stock.__module__}
-    return type(stock)(
-        stock.__name__, (stock, *bases), members | {"_ropekit_stock": stock, "_ropekit_fuses": True}
-    )
+    pickled = blank, (stock, threads, everywhere, _PICKLE_FORMAT)
+    members["_ropekit_fuses"] = True
+    return stand_in((stock, *bases), members, pickled, lambda _: "ropekit: fused QK norm and rotation")
 
 
 def _switch(stock: Kind, name: str, rewritten: Callable[..., Any], everywhere: bool) -> Callable[..., Any]:
@@ -73,8 +93,7 @@ def _switch(stock: Kind, name: str, rewritten: Callable[..., Any], everywhere: b
     def method(*args: Any, **kwargs: Any) -> Any:
         live = getattr(stock, name)  # A user may replace it at any time.
         # An exported program is to run without ropekit.
-        is_saved = torch.compiler.is_exporting() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-        stays_stock = live is not original or is_saved or not (everywhere or _is_eager())
+        stays_stock = live is not original or internals.is_exporting() or not (everywhere or _is_eager())
         return (live if stays_stock else rewritten)(*args, **kwargs)
 
     return method

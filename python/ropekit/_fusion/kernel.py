@@ -15,13 +15,13 @@ from ropekit._torch import internals
 _DEVICES = ("cpu", "cuda") if "cuda" in backends() else ("cpu",)
 
 
-def runs_on(x: Tensor) -> bool:
+def kernel_runs_on(x: Tensor) -> bool:
     return x.device.type in _DEVICES and not internals.may_be_transformed()
 
 
 def takes(x: Any) -> bool:
     """A subclass, such as a sharded tensor, may have its own idea of an operation."""
-    return type(x) is Tensor and x.dtype in DTYPES and x.ndim > 1 and x.numel() > 0 and runs_on(x)
+    return type(x) is Tensor and x.dtype in DTYPES and x.ndim > 1 and x.numel() > 0 and kernel_runs_on(x)
 
 
 def compute(operands: Sequence[Due], threads: int) -> list[Tensor]:
@@ -106,4 +106,4 @@ def _norm(part: Part, dtype: torch.dtype, head_dim: int) -> Norm | None:
     if isinstance(norm, LayerNorm):
         return LayerNorm(taken(norm.weight), taken(norm.bias), norm.eps)
     across_heads = part.heads is not None or head_dim < part.x.shape[-1]
-    return RmsNorm(taken(norm.weight), norm.eps, norm.one_plus_weight, across_heads=across_heads)
+    return RmsNorm(taken(norm.weight), norm.eps, norm.one_plus_weight, norm.after_rotation, across_heads)

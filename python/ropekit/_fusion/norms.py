@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ropekit._arguments import LayerNorm, Norm, RmsNorm
 from ropekit._fusion.probing import noise, remembered
+from ropekit._torch import internals
 
 _USUAL_EPS = (1e-6, 1e-5, 2.0**-23)  # For a module with its epsilon in its code. The last is torch's default.
 
@@ -45,8 +46,7 @@ def read(module: Any, x: Tensor) -> tuple[Norm, torch.dtype] | None:
 
 
 def is_hooked(module: nn.Module) -> bool:
-    forward = module._forward_pre_hooks or module._forward_hooks or "forward" in module.__dict__
-    return bool(forward or module._backward_pre_hooks or module._backward_hooks)
+    return internals.has_hooks(module) or "forward" in module.__dict__
 
 
 def _plain(value: object) -> object:

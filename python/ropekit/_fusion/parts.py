@@ -98,6 +98,16 @@ class Due:
             start += part.x.shape[self.axis]
         return Due(parts, dtype, self.axis)
 
+    def normalised(self, norm: Norm, dtype: torch.dtype) -> "Due | None":
+        """Follows an RMS norm of each head that comes after the rotation."""
+        x, earlier, _, table, start = self.parts[0]
+        if len(self.parts) > 1 or table is None or earlier is not None or not isinstance(norm, RmsNorm):
+            return None
+        after = RmsNorm(norm.weight, norm.eps, norm.one_plus_weight, after_rotation=True)
+        return (
+            Due([Part(x, after, None, table, start)], dtype) if table.form.head_dim == x.shape[-1] else None
+        )
+
     def cast(self, dtype: torch.dtype) -> "Due | None":
         has_rounded = self.dtype != torch.float32 and self.dtype != self.parts[0].x.dtype
         return None if has_rounded or dtype not in DTYPES else Due(self.parts, dtype, self.axis)

@@ -29,7 +29,7 @@ _STEPS, _BEGIN = "_ropekit_steps", "_ropekit_begin"
 
 class Rewritten(NamedTuple):
     function: FunctionType
-    has_norm: bool  # Whether a norm's result reaches a rotation.
+    has_norm: bool  # Whether a norm's result reaches a rotation, or the other way round.
 
 
 def rewrite(function: Any, threads: int, with_helpers: bool = True) -> Rewritten | None:
@@ -74,10 +74,12 @@ def _is_rotation_name(name: str) -> bool:
 def _rewrite_code(code: CodeType, file: str, helpers: frozenset[str]) -> tuple[CodeType, bool] | None:
     """The file is part of the cache's key, since two files may hold equal code."""
     tree, rewriter = source.tree_of(code), _Rewriter(code, helpers)
-    rewriter.find_deferred(tree, from_norms_alone=True)
-    operands = [rewriter.operand(node) for node in ast.walk(tree)]
-    has_norm = any(x is not None and rewriter.may_be_deferred(x) for x in operands)
-    rewriter.find_deferred(tree, from_norms_alone=False)
+    rewriter.find_deferred(tree, norms=True, rotations=False)
+    has_norm = any(rewriter.may_be_deferred(rewriter.operand(node)) for node in ast.walk(tree))
+    rewriter.find_deferred(tree, norms=False, rotations=True)
+    norms: list[Any] = [node for node in ast.walk(tree) if _NORM.search(_callee(node))]
+    has_norm |= any(rewriter.may_be_deferred(x) for node in norms for x in node.args)
+    rewriter.find_deferred(tree, norms=True, rotations=True)
     tree.body = rewriter.block(tree.body)
     if not (rewriter.rotates and code.co_argcount):
         return None
@@ -115,11 +117,11 @@ class _Rewriter(ast.NodeTransformer):
         self.may_hold = self.locals - {name for x in nested for name in x.co_freevars}
         self.closures = {x.co_name for x in nested if x.co_freevars}
         self.deferred: set[str] = set()
-        self.from_norms_alone = self.rotates = False
+        self.defers_norms = self.defers_rotations = self.rotates = False
 
-    def find_deferred(self, tree: ast.AST, from_norms_alone: bool) -> None:
-        """Finds each variable that may hold a Deferred at any time."""
-        self.from_norms_alone = from_norms_alone
+    def find_deferred(self, tree: ast.AST, norms: bool, rotations: bool) -> None:
+        """Finds each variable that may hold a Deferred at any time, if these calls are put off."""
+        self.defers_norms, self.defers_rotations, self.deferred = norms, rotations, set()
         assignments = [x for x in ast.walk(tree) if isinstance(x, ast.Assign) and self.variables(x)]
         for node in assignments * len(assignments):
             if not self.deferred.issuperset(self.variables(node)) and self.may_be_deferred(node.value):
@@ -149,14 +151,14 @@ class _Rewriter(ast.NodeTransformer):
                 return turns[0].args[0]  # type: ignore[no-any-return]
         return None
 
-    def may_be_deferred(self, node: ast.AST) -> bool:
+    def may_be_deferred(self, node: Any) -> bool:
         if self.operand(node) is not None:
-            return not self.from_norms_alone
+            return self.defers_rotations
         match node:
             case ast.Name(id=name, ctx=ast.Load()):
                 return name in self.deferred
             case ast.Call(args=[x], keywords=[]) if _NORM.search(_callee(node)):
-                return not isinstance(x, ast.Starred)
+                return self.defers_norms and not isinstance(x, ast.Starred)
             case ast.Call(func=ast.Attribute(value=x, attr=name)) if name in VIEWS + CASTS:
                 return self.may_be_deferred(x)
             case ast.Call(args=[ast.List(elts=xs) | ast.Tuple(elts=xs), *_]) if _callee(node) == "cat":

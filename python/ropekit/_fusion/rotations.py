@@ -1,10 +1,13 @@
 """Finds what a function such as `apply_rotary_emb` does to the channels of a head, by calling it."""
 
+import builtins
+import dis
+import inspect
 import logging
 import math
 import operator
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -152,7 +155,19 @@ def _probe(
         return None
 
 
+def _state_of(function: Any) -> str | None:
+    """Names a variable outside a function that it uses, other than a module, a class or another function."""
+    if not isinstance(function, FunctionType):
+        return None
+    used = [x.argval for x in dis.get_instructions(function) if x.opname.endswith("_GLOBAL")]
+    outside = {name: function.__globals__.get(name, getattr(builtins, name, None)) for name in used}
+    outside |= inspect.getclosurevars(function).nonlocals
+    return next((name for name, x in outside.items() if not (callable(x) or inspect.ismodule(x))), None)
+
+
 def _find_form(call: Call, generator: torch.Generator) -> Form:
+    if (name := _state_of(call.function)) is not None:
+        raise ValueError(f"it uses {name}, so it may record its calls or differ from one to the next")
     before = call.values[0].clone()
     results = call.run()
     if not torch.equal(call.values[0], before):
@@ -195,8 +210,8 @@ def _find_pairs(call: Call, operands: list[Tensor], result: Tensor) -> Rope:
     start, count = changed[0], changed[-1] + 1 - changed[0]
     reached = call.turn([x * (torch.arange(width) == start) for x in operands])[0]
     distance = int(reached.reshape(-1, width).any(0).nonzero().max()) - start
-    if distance < 1:
-        raise ValueError("it does not mix pairs of channels")
+    if distance < 1 or count % (2 * distance):
+        raise ValueError("it does more than turn pairs of channels where they lie")
     if distance > 1:
         pairing, turned = "split_half", 2 * distance
     else:

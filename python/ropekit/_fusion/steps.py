@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ropekit._fusion import kernel, norms, tables
-from ropekit._fusion.parts import Part, Due, joined
+from ropekit._fusion.parts import Due, Part, joined
 from ropekit._fusion.rotations import DTYPES, Call, Form, form_of
 
 VIEWS = ("view", "reshape", "unflatten", "unsqueeze", "transpose", "swapaxes")
@@ -90,11 +90,12 @@ class Steps:
     def norm(self, module: Any, x: Any) -> Any:
         if type(module) is nn.Identity and not norms.is_hooked(module):
             return x
-        x = self.settle(x)
-        found = norms.read(module, x) if kernel.takes(x) else None
+        like = self.like(x)
+        found = norms.read(module, like) if kernel.takes(like) else None
         if found is None or found[1] not in DTYPES:
-            return module(x)
-        return self._defer(Due([Part(x, found[0])], found[1]), module, [x])
+            return module(self.settle(x))
+        due = x.due.normalised(*found) if _is_due(x) else None
+        return self._defer(due or Due([Part(self.settle(x), found[0])], found[1]), module, [x])
 
     def rotate(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(function, functools.partial) and not function.args:
@@ -185,5 +186,5 @@ def _is_stateless(function: Callable[..., Any]) -> bool:
     """A probe must change nothing. The `kernels` package wraps a function in a module that holds nothing."""
     if not isinstance(function, nn.Module):
         return isinstance(function, FunctionType)
-    holds = function._modules or function._parameters or function._buffers
-    return not holds and type(function).__module__.startswith("kernels.") and not norms.is_hooked(function)
+    held = [value for name, value in function.__dict__.items() if name != "training"]
+    return all(value is None or (isinstance(value, (dict, set)) and not value) for value in held)

@@ -7,7 +7,7 @@ rotary module is patched. It runs its stock code, and returns the same tables wi
     angles      a rotation, and its tables
     rotary      reads a rotation from a rotary module
     following   what a patched rotary module does on each call
-    classes     gives one rotary module another `forward`
+    classes     gives a rotary module another `forward`, and hands a layer with a QK norm to `_fusion`
     functions   finds the pairing of a model's layers, which a Rope that the user chose must share
     saving      keeps a model's config true to such a Rope
     format1     runs the models that were pickled in format 1

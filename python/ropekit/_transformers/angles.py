@@ -7,19 +7,11 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor
 
-import ropekit.torch  # noqa: F401  # Compiled code needs the ops to be registered before it is traced.
-from ropekit._arguments import backends
+from ropekit._fusion.kernel import kernel_runs_on
 from ropekit._rope import Rope
-from ropekit._torch import internals
 
 # What a rotary module returns: the cosines and the sines, or one complex tensor.
 Tables = Tensor | tuple[Tensor, ...]
-
-_DEVICES = ("cpu", "cuda") if "cuda" in backends() else ("cpu",)
-
-
-def kernel_runs_on(x: Tensor) -> bool:
-    return x.device.type in _DEVICES and not internals.may_be_transformed()
 
 
 @dataclass(frozen=True)

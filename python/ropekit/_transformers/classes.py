@@ -1,25 +1,16 @@
-"""Gives one rotary module another `forward`, by moving it to a subclass that has the same name.
+"""The subclasses that a patch moves a model's rotary modules and attention layers to."""
 
-Unlike a `forward` that is set on the instance, a class's methods stay right in a copy or a replica.
-"""
-
+import contextlib
 import functools
-import types
 from typing import Any, cast
 
 from torch import nn
 
+from ropekit._fusion.classes import Kind, fusing_class, is_fusing, move, stand_in, stock_class
 from ropekit._transformers.angles import Tables
-
-# A subclass of nn.Module. mypy does not count `type[nn.Module]` as hashable.
-Kind = Any
 
 # Format 2 also had subclasses of the attention layers, and more fields in its dataclasses.
 _PICKLE_FORMAT = 3
-
-
-def stock_class(module: nn.Module) -> Kind:
-    return vars(type(module)).get("_ropekit_stock", type(module))
 
 
 @functools.cache
@@ -36,21 +27,11 @@ def rotary_class(stock: Kind) -> Kind:
         tables: Tables = self._ropekit.tables(self, stock.forward, args, kwargs)
         return tables
 
-    def extra_repr(self: Any) -> str:
-        parts = (stock.extra_repr(self), "" if self._ropekit is None else self._ropekit.summary())
-        return ", ".join(filter(None, parts))
+    def summary(self: Any) -> str:
+        return "" if self._ropekit is None else cast(str, self._ropekit.summary())
 
-    def reduce(self: nn.Module, protocol: int) -> Any:
-        if stock_class(self) is not stock:  # Another library has made a subclass of ours.
-            return stock.__reduce_ex__(self, protocol)
-        return blank, (stock, "rotary", _PICKLE_FORMAT), self.__getstate__()
-
-    members = {"forward": forward, "extra_repr": extra_repr, "__reduce_ex__": reduce}
-    # With these, `help` and `inspect.getsource` show the stock class.
-    for name in ("__doc__", "__module__", "__qualname__", "__firstlineno__"):
-        if hasattr(stock, name):
-            members[name] = getattr(stock, name)
-    return type(stock.__name__, (stock,), members | {"_ropekit": None, "_ropekit_stock": stock})
+    pickled = blank, (stock, "rotary", _PICKLE_FORMAT)
+    return stand_in((stock,), {"forward": forward, "_ropekit": None}, pickled, summary)
 
 
 def blank(stock: Kind, role: str, pickle_format: int = 2) -> nn.Module:
@@ -63,24 +44,11 @@ def blank(stock: Kind, role: str, pickle_format: int = 2) -> nn.Module:
     return module
 
 
-def _saved_methods(module: nn.Module) -> dict[str, str]:
-    """Finds the module's own bound methods among its attributes, where accelerate keeps `forward`."""
-    return {
-        attribute: value.__name__
-        for attribute, value in vars(module).items()
-        if isinstance(value, types.MethodType)
-        and value.__self__ is module
-        and value.__func__ is getattr(type(module), value.__name__, None)
-    }
-
-
-def runs_its_class(module: nn.Module) -> bool:
-    """Says whether a call of the module will reach the `forward` of a class that it is moved to."""
-    return "forward" not in vars(module) or "forward" in _saved_methods(module).values()
-
-
-def move(module: nn.Module, kind: Kind) -> None:
-    saved = _saved_methods(module)
-    module.__class__ = kind
-    for attribute, name in saved.items():
-        vars(module)[attribute] = types.MethodType(getattr(kind, name), module)
+def fuse_norms(model: nn.Module, threads: int) -> None:
+    """Moves each layer that has a QK norm. One that cannot be moved applies the exact tables as it is."""
+    for module in model.modules():
+        has_norm = any("norm" in name and type(x) is not nn.Identity for name, x in module.named_children())
+        if has_norm and (is_fusing(module) or stock_class(module) is type(module)):
+            with contextlib.suppress(ValueError):
+                if (kind := fusing_class(stock_class(module), threads, everywhere=False)) is not None:
+                    move(module, kind)

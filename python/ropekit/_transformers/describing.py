@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from ropekit._fusion.kernel import kernel_runs_on
 from ropekit._model import PAIRINGS
 from ropekit._rope import Rope
-from ropekit._transformers.angles import kernel_runs_on
 from ropekit._transformers.attending import Call, Mask, in_window
 
 # Arguments of an attention function that change the weights, with what each of them means.

@@ -1,4 +1,4 @@
-"""Tiny random models of each family that ropekit.diffusers serves, with inputs for them."""
+"""Tiny random models of families that rotate in different ways, with inputs for them."""
 
 import diffusers
 import torch
@@ -80,7 +80,7 @@ def ltx_video():
     }
 
 
-def cogvideox(rotates=True):
+def cogvideox():
     model = diffusers.CogVideoXTransformer3DModel(
         **HEADS,
         out_channels=4,
@@ -90,14 +90,10 @@ def cogvideox(rotates=True):
         sample_height=4,
         sample_frames=5,
         max_text_seq_length=5,
-        use_rotary_positional_embeddings=rotates,
+        use_rotary_positional_embeddings=True,
     )
-    table = get_3d_rotary_pos_embed(16, ((0, 0), (3, 4)), (2, 3), 2) if rotates else None
+    table = get_3d_rotary_pos_embed(16, ((0, 0), (3, 4)), (2, 3), 2)
     return model, {"hidden_states": torch.randn(2, 2, 4, 4, 6), "image_rotary_emb": table, **_text()}
-
-
-def cogvideox_without_rotation():
-    return cogvideox(rotates=False)
 
 
 MODELS = [flux, qwen_image, hunyuan_video, wan, ltx_video, cogvideox]

@@ -52,7 +52,7 @@ def processors(model):
     return [type(processor) for processor in model.attn_processors.values()]
 
 
-@pytest.mark.parametrize("make", [*MODELS, tiny_diffusers.cogvideox_without_rotation])
+@each_model
 def test_outputs_and_gradients_are_the_stock_ones(make, device):
     model, inputs = build(make, device=device)
     want = output_and_gradients(model, inputs)
@@ -70,7 +70,7 @@ def test_without_gradients_both_streams_are_written_into_one_buffer(make):
     patch(model)
     with Ops() as ops:
         output(model, inputs)
-    assert ops.names.count("ropekit.rotate_into_") == 2
+    assert ops.names.count("ropekit.rotate_into_") == (4 if make is tiny_diffusers.hunyuan_video else 2)
 
 
 @each_model
@@ -188,31 +188,53 @@ def test_a_patched_model_compiles_whole(make):
         assert_same(output_and_gradients(compiled, inputs), want)
 
 
-def test_an_unknown_processor_is_refused_and_nothing_changes():
-    class Custom(transformer_flux.FluxAttnProcessor):
-        pass
+def test_compiled_blocks_share_their_code_at_any_size():
+    def count(graph, example_inputs):
+        graphs.append(graph)
+        return graph
 
+    torch.compiler.reset()
+    (model, inputs), graphs = build(flux), []
+    model.transformer_blocks.append(copy.deepcopy(model.transformer_blocks[0]))
+    stock = copy.deepcopy(model)
+    for block in patch(model).transformer_blocks:
+        block.compile(fullgraph=True, dynamic=True, backend=count)
+    for tokens in (12, 10):
+        inputs |= {"hidden_states": torch.randn(2, tokens, 4), "img_ids": 9 * torch.rand(tokens, 3)}
+        assert_same(output(model, inputs), output(stock, inputs))
+    assert len(graphs) == 1
+    assert "ropekit.rotate" in graphs[0].code
+
+
+def test_an_exported_model_needs_no_ropekit():
+    model, inputs = build(wan)
+    program = torch.export.export(patch(model), (), inputs | {"return_dict": False})
+    assert "ropekit" not in program.graph_module.code
+    assert_same(output(program.module(), inputs), output(model, inputs))
+
+
+class Louder(transformer_flux.FluxAttnProcessor):
+    def __call__(self, attn, x, text, mask, image_rotary_emb):
+        return 2 * super().__call__(attn, x, text, mask, image_rotary_emb)
+
+
+def test_a_subclass_of_a_processor_is_served_through_super():
+    model, inputs = build(flux)
+    shared = model.single_transformer_blocks[0].attn.processor = Louder()
+    want = output(model, inputs)
+    with Ops() as ops:
+        assert_same(output(patch(model), inputs), want)
+    assert sum(name.startswith("ropekit.rotate") for name in ops.names) == 3
+    assert type(shared) is Louder  # Another model may have this very object.
+
+
+def test_a_processor_without_source_is_refused_and_nothing_changes():
+    names = {}
+    exec("class Typed:\n def __call__(self, attn, x, table):\n  return apply_rotary_emb(x, table)", names)
     model, _ = build(flux)
-    model.single_transformer_blocks[0].attn.set_processor(Custom())
+    model.single_transformer_blocks[0].attn.set_processor(names["Typed"]())
     before = processors(model)
-    with pytest.raises(ValueError, match=r"single_transformer_blocks\.0\.attn has the processor Custom"):
-        patch(model)
-    assert processors(model) == before
-
-
-@pytest.mark.parametrize(
-    ("target", "name", "replacement", "reason"),
-    [
-        (transformer_flux, "apply_rotary_emb", lambda x, *args, **kwargs: x, "replaced .*apply_rotary_emb"),
-        (torch.nn.functional, "rms_norm", lambda x, shape, weight, eps: x * weight, "differs from"),
-        (transformer_flux.FluxAttnProcessor, "__call__", lambda self, attn, window: None, "window"),
-    ],
-)
-def test_stock_code_that_has_changed_is_refused(monkeypatch, target, name, replacement, reason):
-    model, _ = build(flux)
-    before = processors(model)
-    monkeypatch.setattr(target, name, replacement)
-    with pytest.raises(ValueError, match=reason):
+    with pytest.raises(ValueError, match=r"single_transformer_blocks\.0\.attn .* source of Typed"):
         patch(model)
     assert processors(model) == before
 
@@ -234,7 +256,8 @@ def test_stock_code_that_has_changed_is_refused(monkeypatch, target, name, repla
 )
 def test_stock_code_that_changes_after_the_patch_is_followed(monkeypatch, make, target, name, change):
     stock, inputs = build(make)
-    model, before = patch(copy.deepcopy(stock)), output(stock, inputs)
+    model = patch(copy.deepcopy(stock))
+    before = output(model, inputs)
     monkeypatch.setattr(target, name, change(getattr(target, name)))
     assert not torch.allclose(output(stock, inputs), before, atol=1e-3)
     assert_same(output(model, inputs), output(stock, inputs))
@@ -276,16 +299,16 @@ def test_a_table_that_is_being_learnt_gets_its_gradient():
     assert_same(got, want)
 
 
-def test_a_table_of_the_wrong_length_is_refused():
+def test_a_table_of_the_wrong_length_gets_the_stock_error():
     model, inputs = build(flux)
-    with pytest.raises(ValueError, match="13 rows for 12 tokens"):
+    with pytest.raises(RuntimeError, match="must match"):
         output(patch(model), inputs | {"img_ids": torch.zeros(13, 3)})
 
 
 def test_other_objects_are_refused():
     with pytest.raises(TypeError, match=r"pipeline\.transformer"):
         patch(object())
-    with pytest.raises(TypeError, match="Linear holds none"):
+    with pytest.raises(TypeError, match="Linear has no attention processor"):
         patch(torch.nn.Linear(1, 1))
 
 

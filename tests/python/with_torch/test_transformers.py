@@ -49,15 +49,16 @@ def test_a_patched_model_generates_what_the_stock_one_does(name, device):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_ropekits_kernel_makes_the_tables_and_only_the_rotary_module_changes(name):
+def test_ropekits_kernel_makes_the_tables_and_only_layers_with_a_qk_norm_change(name):
     model = tiny(name)
     kinds = {module: type(module) for module in model.modules()}
+    fused = [type(module).__name__ for module in kinds if hasattr(module, "q_norm")]
     patch(model)
     logits(model, prompts())
-    assert kernel_calls(lambda: logits(model, prompts())) == (2 if name == "gemma3_text" else 1)
+    assert kernel_calls(lambda: logits(model, prompts())) == (2 if name == "gemma3_text" else 1) + len(fused)
     changed = [kind.__name__ for module, kind in kinds.items() if type(module) is not kind]
-    assert len(changed) == 1
-    assert changed[0].endswith("RotaryEmbedding")
+    assert any(name.endswith("RotaryEmbedding") for name in changed)
+    assert [name for name in changed if not name.endswith("RotaryEmbedding")] == fused
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen3"])

@@ -1,0 +1,294 @@
+"""A layer that nobody has seen is fused where that is right, and runs its own code everywhere else."""
+
+import copy
+import functools
+import gc
+import importlib
+import inspect
+import weakref
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.functional import scaled_dot_product_attention as attend
+
+from ropekit import LayerNorm, RmsNorm, Rope
+from ropekit.diffusers import patch
+
+HEADS, CHANNELS, TOKENS = 3, 8, 5
+
+
+def rotate_half(x):
+    return torch.cat([-x[..., x.shape[-1] // 2 :], x[..., : x.shape[-1] // 2]], -1)
+
+
+def apply_rope(x, angles):
+    """`x` is `[batch, seq, heads, channels]`, and `angles` is `[seq, pairs]`."""
+    both = torch.cat([angles, angles], -1)[:, None]
+    return x * both.cos() + rotate_half(x) * both.sin()
+
+
+def norm_and_turn(layer, x, angles):
+    return apply_rope(layer.norm(x), angles)
+
+
+def doubled(method):
+    @functools.wraps(method)
+    def wrapper(*args):
+        return 2 * method(*args)
+
+    return wrapper
+
+
+class Layer(nn.Module):
+    """Each method is one way of writing a layer."""
+
+    def __init__(self, norm=None):
+        super().__init__()
+        self.norm, self.wide_norm = norm or nn.RMSNorm(CHANNELS, 0.1), nn.RMSNorm(HEADS * CHANNELS, 0.1)
+        self.__gain = 3
+        for weight in self.parameters():
+            nn.init.uniform_(weight, 0.5, 2)
+
+    def plain(self, x, angles):
+        return apply_rope(self.norm(x), angles)
+
+    def grouped_heads(self, x, angles):
+        q, k = apply_rope(self.norm(x), angles), apply_rope(self.norm(x[:, :, :1]), angles)
+        return attend(q.transpose(1, 2), k.transpose(1, 2), x.transpose(1, 2))
+
+    def in_its_own_lines(self, x, angles):
+        both, q = torch.cat([angles, angles], -1), self.norm(x).transpose(1, 2)
+        return q * both.cos() + rotate_half(q) * both.sin()
+
+    def by_keyword(self, x, angles):
+        return apply_rope(x=self.norm(x.float()).type_as(x), angles=angles) * self.__gain
+
+    def in_a_helper(self, x, angles):
+        return norm_and_turn(self, x, angles)
+
+    @doubled
+    def decorated(self, x, angles):
+        return apply_rope(self.norm(x), angles)
+
+    def norm_after_the_rotation(self, x, angles):
+        return self.norm(apply_rope(x, angles))
+
+    def norm_across_transposed_heads(self, x, angles):
+        def apply_rotary(x, angles):
+            return apply_rope(x.transpose(1, 2), angles).transpose(1, 2)
+
+        return apply_rotary(self.wide_norm(x.flatten(2)).view(x.shape).transpose(1, 2), angles)
+
+    def on_a_slice_of_each_head(self, x, angles):
+        def apply_rotary(x, angles):
+            return torch.cat([x[..., :2], apply_rope(x[..., 2:6], angles), x[..., 6:]], -1)
+
+        return apply_rotary(self.norm(x), angles[:, :2])
+
+    def with_the_norm_used_twice(self, x, angles):
+        q = self.norm(x)
+        return apply_rope(q, angles) + q
+
+    def after_cached_keys(self, x, angles):
+        return torch.cat([x, apply_rope(self.norm(x), angles)], dim=1)
+
+    def with_the_input_overwritten(self, x, angles):
+        x = x.clone()
+        q = apply_rope(self.norm(x.clone()), angles)
+        joint = torch.cat([q, x], 1)
+        x.zero_()
+        return joint
+
+    def without_a_gradient(self, x, angles):
+        with torch.no_grad():
+            q = apply_rope(self.norm(x), angles)
+        return q * x
+
+    # In the rest, the kernel cannot take the norm.
+
+    def scaled_in_between(self, x, angles):
+        q = self.norm(x).clone()
+        q *= 2
+        return apply_rope(q, angles)
+
+    def written_through_a_view(self, x, angles):
+        q = self.norm(x)
+        first = q[:, :1]
+        first.mul_(2)
+        return apply_rope(q, angles)
+
+    def seen_by_a_nested_function(self, x, angles):
+        def again():
+            return q.square()
+
+        q = self.norm(x)
+        return apply_rope(q, angles) + again()
+
+    def with_the_channels_mixed_up(self, x, angles):
+        return apply_rope(self.norm(x).transpose(2, 3).reshape(x.shape), angles)
+
+
+def run(layer, method, angles=None):
+    """Gives the result and the gradients, and the norm of each call of the kernel."""
+
+    def record(rope, **arguments):
+        norms.append(arguments["q_norm"])
+        return apply(rope, **arguments)
+
+    torch.manual_seed(0)
+    x, apply, norms = torch.randn(2, TOKENS, HEADS, CHANNELS, requires_grad=True), Rope.apply, []
+    angles = 3 * torch.randn(TOKENS, CHANNELS // 2) if angles is None else angles
+    with pytest.MonkeyPatch.context() as context:
+        context.setattr(Rope, "apply", record)
+        y = getattr(layer, method)(x, angles)
+    grads = torch.autograd.grad(y, [x, *layer.parameters()], torch.randn(y.shape), materialize_grads=True)
+    with torch.no_grad():
+        return (y, getattr(layer, method)(x, angles), *grads), norms
+
+
+def fused_norms(layer, method="plain"):
+    want, _ = run(layer, method)
+    got, norms = run(patch(copy.deepcopy(layer)), method)
+    torch.testing.assert_close(got, want, rtol=1e-5, atol=1e-5)
+    return norms
+
+
+METHODS = [name for name, x in vars(Layer).items() if inspect.isfunction(x) and name != "__init__"]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_layer_gives_what_its_code_says_in_one_call(method):
+    (norm,) = fused_norms(Layer(), method)
+    assert (norm is not None) == (METHODS.index(method) < METHODS.index("scaled_in_between"))
+
+
+class Norm(nn.Module):
+    def __init__(self, formula, **settings):
+        super().__init__()
+        self.gamma, self.formula = nn.Parameter(torch.ones(CHANNELS)), formula
+        vars(self).update(settings)
+
+    def forward(self, x):
+        rms = (x.square().mean(-1, keepdim=True) + self.tiny).sqrt()
+        if self.formula == "outside":
+            return x / (x.square().mean(-1, keepdim=True).sqrt() + self.tiny) * self.gamma
+        return x / rms * {"plain": self.gamma, "gemma": 1 + self.gamma, "square": self.gamma**2}[self.formula]
+
+
+@pytest.mark.parametrize(
+    ("norm", "kind"),
+    [
+        (nn.RMSNorm(CHANNELS), RmsNorm),
+        (nn.RMSNorm(CHANNELS, 0.1, elementwise_affine=False), RmsNorm),
+        (nn.LayerNorm(CHANNELS, 0.1), LayerNorm),
+        (nn.LayerNorm(CHANNELS, bias=False), LayerNorm),
+        (Norm("plain", unused=0.5, tiny=0.2), RmsNorm),
+        (Norm("gemma", tiny=0.2), RmsNorm),
+        (Norm("square", tiny=0.2), type(None)),
+        (Norm("outside", tiny=1e-6), type(None)),
+        (nn.RMSNorm((HEADS, CHANNELS), elementwise_affine=False), type(None)),
+        (nn.Sequential(nn.RMSNorm(CHANNELS)), type(None)),
+        (nn.Identity(), type(None)),
+    ],
+)
+def test_a_norm_is_known_by_what_it_does(norm, kind):
+    assert [type(x) for x in fused_norms(Layer(norm))] == [kind]
+
+
+@pytest.mark.parametrize("edit", [{"tiny": 0.7}, {"formula": "gemma"}, {"formula": "square"}])
+def test_an_edit_to_a_norm_takes_effect(edit):
+    stock = Layer(Norm("plain", tiny=0.2))
+    layer = patch(copy.deepcopy(stock))
+    run(layer, "plain")
+    for each in (stock, layer):
+        vars(each.norm).update(edit)
+    torch.testing.assert_close(run(layer, "plain")[0], run(stock, "plain")[0], rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x, angles: rotation(x, angles).clamp(-5, 5), "does more than turn pairs"),
+        (lambda x, angles: rotation(x, angles).flip(-1), "does more than turn pairs"),
+        (lambda x, angles: rotation(x, angles) + x.mean(2, keepdim=True), "does more than turn pairs"),
+        (lambda x, angles: rotation(x, angles).bfloat16().float(), "does more than turn pairs"),
+        (lambda x, angles: x.copy_(rotation(x.clone(), angles)), "writes its operand"),
+    ],
+)
+def test_a_function_that_is_no_rotation_runs_and_says_why(function, reason, monkeypatch, caplog):
+    monkeypatch.setitem(globals(), "apply_rope", function)
+    assert fused_norms(Layer()) == []
+    assert reason in caplog.text
+
+
+rotation = apply_rope
+
+
+def test_a_function_that_records_its_calls_still_sees_them_all(monkeypatch):
+    def spy(x, angles):
+        seen.append(x.shape)
+        return rotation(x, angles)
+
+    seen = []
+    monkeypatch.setitem(globals(), "apply_rope", spy)
+    assert fused_norms(Layer()) == []
+    assert seen == [(2, TOKENS, HEADS, CHANNELS)] * 4
+
+
+def test_a_function_that_turns_only_some_heads_is_followed(monkeypatch):
+    def first_two(x, angles):
+        return torch.cat([rotation(x[:, :, :2], angles), x[:, :, 2:]], 2)
+
+    monkeypatch.setitem(globals(), "apply_rope", first_two)
+    assert len(fused_norms(Layer())) == 1
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_layers_share_a_table_for_one_pass_and_no_longer(mode, monkeypatch):
+    def counted(x):
+        calls.append(x)
+        return quarter_turn(x)
+
+    layers, calls, quarter_turn = patch(nn.ModuleList([Layer(), Layer()])), [], rotate_half
+    with mode():
+        x, angles = torch.randn(1, TOKENS, HEADS, CHANNELS), torch.randn(TOKENS, CHANNELS // 2)
+        layers[0].plain(x, angles)
+        monkeypatch.setitem(globals(), "rotate_half", counted)
+        angles *= 2
+        results = [layer.plain(x, angles) for layer in layers]
+        assert [head.shape[2] for head in calls] == [1, 1]
+        torch.testing.assert_close(results, [Layer.plain(layer, x, angles) for layer in layers])
+
+
+def test_a_call_keeps_no_tensor_alive():
+    layer, tensors = patch(Layer()), [torch.randn(1, TOKENS, HEADS, CHANNELS), torch.randn(TOKENS, 4)]
+    layer.plain(*tensors)  # The first call probes.
+    gc.disable()
+    try:
+        with torch.no_grad():
+            tensors.append(layer.after_cached_keys(*tensors))
+        references = [weakref.ref(x) for x in tensors]
+        tensors.clear()
+        assert [x() for x in references] == [None] * 3
+    finally:
+        gc.enable()
+
+
+def test_float64_and_torch_func_run_the_stock_code():
+    layer, x, angles = patch(Layer()), torch.randn(2, 1, TOKENS, HEADS, CHANNELS), torch.randn(TOKENS, 4)
+    torch.testing.assert_close(torch.vmap(layer.plain, (0, None))(x, angles)[0], layer.plain(x[0], angles))
+    arguments = x[0].double(), angles.double()
+    assert torch.equal(layer.double().plain(*arguments), Layer.plain(layer, *arguments))
+
+
+def test_a_file_that_has_changed_since_it_was_loaded_is_refused(tmp_path, monkeypatch):
+    text = (
+        "import torch\nclass A(torch.nn.Module):\n def forward(self, x, t):\n  return apply_rope(x, t) * 2\n"
+    )
+    (tmp_path / "edited_layer.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    layer = importlib.import_module("edited_layer").A()
+    (tmp_path / "edited_layer.py").write_text(text.replace("* 2", "+ 2"))
+    with pytest.raises(ValueError, match=r"no longer holds the A\.forward"):
+        patch(layer)
