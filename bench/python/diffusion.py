@@ -176,12 +176,14 @@ def measure(model: str, device: torch.device, turns: int) -> Iterator[list[str]]
     layer = Layer(model, device)
     torch.compiler.reset()
     compiled = torch.compile(layer.stock, fullgraph=True, dynamic=False)
+    compiled_patch = partial(torch.compile(layer.run, fullgraph=True, dynamic=False), layer.patched_steps[0])
     with torch.no_grad():
-        require_close(sample(layer.fused(exact=True)), sample(compiled()))
-        layer.patched()  # This probes.
+        for warm_up in (compiled, compiled_patch, layer.patched):
+            require_close(sample(layer.fused(exact=True)), sample(warm_up()))
         new_outputs: dict[str, Call] = {
             "patched": layer.patched,
             "patched, a pass's first layer": partial(layer.patched, is_first=True),
+            "patched, torch.compile": compiled_patch,
             "diffusers, eager": layer.stock,
             "diffusers, torch.compile": compiled,
             COPY: lambda: [x.clone() for x in layer.inputs],

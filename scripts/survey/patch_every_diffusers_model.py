@@ -8,7 +8,7 @@ result is wrong.
 import argparse
 import collections
 import inspect
-import logging.handlers
+import logging
 import re
 import sys
 import traceback
@@ -22,7 +22,7 @@ import torch
 from torch import Tensor, nn
 
 from ropekit import Rope
-from ropekit._fusion import tables
+from ropekit._fusion import rotations
 from ropekit.diffusers import patch
 from tiny_diffusers_models import inputs_for, tiny_model
 
@@ -67,15 +67,15 @@ def runner(model: nn.Module) -> Callable[[], list[Tensor]]:
         )
         return [*outputs, torch.cat([x.flatten() for x in grads if x is not None])]
 
-    errors = []
+    errors = []  # With how deep each came from, since a wrong layout fails early.
     for inputs in inputs_for(model):  # noqa: B007
         try:
             run()
         except Exception as error:
-            errors.append((len(traceback.extract_tb(error.__traceback__)), repr(error)[:100]))
+            errors.append((len(traceback.extract_tb(error.__traceback__)), repr(error)))
         else:
             return run
-    raise ValueError("; ".join(dict.fromkeys(x for _, x in sorted(errors, reverse=True))))
+    raise ValueError(max(errors)[1])
 
 
 def change(got: list[Tensor], want: list[Tensor]) -> float:
@@ -102,7 +102,8 @@ def survey(name: str) -> tuple[str, str]:
     if failure is not None:
         return "not run", f"accepted, but the stock model did not run: {failure}"
 
-    apply, make, reasons = Rope.apply, tables._make, logging.handlers.BufferingHandler(1000)
+    apply = Rope.apply
+    reasons: set[str] = set()
     norms: list[bool] = []
 
     def record(rope: Rope, **arguments: Any) -> Any:
@@ -112,24 +113,18 @@ def survey(name: str) -> tuple[str, str]:
     def backwards(rope: Rope, table: Any = None, **arguments: Any) -> Any:
         return apply(rope, table=table and (table[0], -table[1]), **arguments)
 
-    def record_table(*arguments: Any) -> Any:
-        if (table := make(*arguments)) is None and not torch.is_grad_enabled():
-            logging.getLogger("ropekit").warning("its table is not that of a rotation")
-        return table
-
     try:
         with (
             mock.patch.object(Rope, "apply", record),
-            mock.patch.object(tables, "_make", record_table),
-            mock.patch.object(logging.getLogger("ropekit"), "handlers", [reasons]),
+            mock.patch.object(rotations, "REPORTED", reasons),
         ):
             difference = change(run(), stock)
     except Exception as error:
         return "wrong", repr(error)
     if not difference <= TOLERANCE:
         return "wrong", f"the output or the gradient changes by {difference:.1e}"
-    if reasons.buffer or not norms:
-        return "stock code", reasons.buffer[0].getMessage() if reasons.buffer else "it made no rotation"
+    if reasons or not norms:
+        return "stock code", min(reasons, default="it made no rotation")
     with mock.patch.object(Rope, "apply", backwards):
         if change(run()[:-1], stock[:-1]) < 10 * TOLERANCE:
             return "not run", "accepted, but wrong angles would not have shown in this model's output"
@@ -142,6 +137,7 @@ def main() -> int:
     parser.add_argument("--require", type=int, default=0, metavar="COUNT", help="fail if fewer are patched")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
+    logging.getLogger("ropekit").setLevel(logging.ERROR)
     diffusers.logging.set_verbosity(diffusers.logging.CRITICAL)
     known = rotating_classes()
     if unknown := [name for name in arguments.classes if name not in known]:
@@ -151,7 +147,7 @@ def main() -> int:
     for name in arguments.classes or known:
         outcome, detail = survey(name)
         counts[outcome] += 1
-        print(f"{name:<42}{outcome:<12}{' '.join(detail.split())[:420]}", flush=True)
+        print(f"{name:<42}{outcome:<12}{' '.join(detail.split())[:200]}", flush=True)
     summary = ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
     print(f"diffusers {diffusers.__version__}, {counts.total()} classes: {summary}")
     return 1 if counts["wrong"] or counts["patched"] < arguments.require else 0

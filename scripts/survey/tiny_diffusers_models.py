@@ -227,6 +227,10 @@ def _more_inputs() -> dict[str, dict[str, Any]]:
             "indices_latents": torch.arange(FRAMES),
             "latents_clean": normal(16, 1, HEIGHT, COLUMNS),
             "indices_latents_clean": torch.arange(1),
+            "latents_history_2x": normal(16, 2, HEIGHT, COLUMNS),
+            "indices_latents_history_2x": torch.arange(2),
+            "latents_history_4x": normal(16, 4, HEIGHT, COLUMNS),
+            "indices_latents_history_4x": torch.arange(4),
         },
         "Ideogram": {
             "encoder_hidden_states": normal(TOKENS, WIDTH),

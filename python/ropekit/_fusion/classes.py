@@ -56,7 +56,7 @@ def fusing_class(stock: Kind, threads: int, everywhere: bool) -> Kind | None:
     """Gives a subclass whose methods fuse, or None if none has a rotation.
 
     Args:
-        everywhere: If false, only a rotation beside a norm counts, and only in eager code.
+        everywhere: If false, only a rotation beside a norm counts, and only in eager code on several tokens.
 
     Raises:
         ValueError: A method that rotates cannot be rewritten.
@@ -93,16 +93,20 @@ def _switch(stock: Kind, name: str, rewritten: Callable[..., Any], everywhere: b
     def method(*args: Any, **kwargs: Any) -> Any:
         live = getattr(stock, name)  # A user may replace it at any time.
         # An exported program is to run without ropekit.
-        stays_stock = live is not original or internals.is_exporting() or not (everywhere or _is_eager())
+        stays_stock = (
+            live is not original or internals.is_exporting() or not (everywhere or _pays(args, kwargs))
+        )
         return (live if stays_stock else rewritten)(*args, **kwargs)
 
     return method
 
 
-def _is_eager() -> bool:
+def _pays(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Recorded code cannot check a table. And in a step of decoding, our Python takes more than it saves."""
     if torch.compiler.is_compiling():
         return False
-    return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+    states = next((x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)), None)
+    return states is not None and internals.has_values(states) and states.shape[1:-1] != (1,)
 
 
 def blank(stock: Kind, threads: int, everywhere: bool, pickle_format: int) -> Any:

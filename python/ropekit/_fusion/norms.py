@@ -42,7 +42,7 @@ def read(module: Any, x: Tensor) -> tuple[Norm, torch.dtype] | None:
     if found is None:
         return None
     formula, eps, dtype = found
-    return _norm(formula, weights, getattr(module, eps) if isinstance(eps, str) else eps), dtype
+    return _norm(formula, weights, getattr(module, eps) if isinstance(eps, str) else _USUAL_EPS[eps]), dtype
 
 
 def is_hooked(module: nn.Module) -> bool:
@@ -74,8 +74,8 @@ def _probe(
     ndim: int,
     width: int,
     dtype: torch.dtype,
-) -> tuple[str, str | float, torch.dtype] | None:
-    """Gives the formula, the epsilon or the name of the attribute that holds it, and the result's dtype."""
+) -> tuple[str, str | int, torch.dtype] | None:
+    """Gives the formula, the epsilon's attribute or its place in _USUAL_EPS, and the result's dtype."""
     generator, stand_in = torch.Generator().manual_seed(0), object.__new__(kind)
     nn.Module.__init__(stand_in)
     floats = {name: 0.01 * (index + 1) for index, (name, value) in enumerate(settings) if value is float}
@@ -98,7 +98,7 @@ def _probe(
     if len(weights) < 2:
         candidates += [("rms", x, weight), ("one_plus_weight", x, weight + len(weights))]
     for formula, centred, gain in candidates:
-        for name, eps in [*floats.items(), *zip(_USUAL_EPS, _USUAL_EPS, strict=True)]:
+        for name, eps in [*floats.items(), *enumerate(_USUAL_EPS)]:
             ours = centred * (centred.square().mean(-1, keepdim=True) + eps).rsqrt() * gain + bias
             # The epsilon may depend on the dtype. Rounding to bfloat16 gives about 0.01.
             if _is_near(theirs, ours, 1e-5) and _is_near(in_its_dtype, ours, 0.05):

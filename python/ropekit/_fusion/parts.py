@@ -61,6 +61,8 @@ class Due:
         return tuple(shape)
 
     def like(self) -> Tensor:
+        if len(self.parts) == 1 and self.parts[0].x.dtype == self.dtype:
+            return self.parts[0].x
         return self.parts[0].x.new_empty((), dtype=self.dtype).expand(self.shape)
 
     def form_of(self, part: Part) -> Any:

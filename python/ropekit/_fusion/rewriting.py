@@ -53,7 +53,8 @@ def rewrite(function: Any, threads: int, with_helpers: bool = True) -> Rewritten
     named = {name: function.__globals__.get(name) for name in code.co_names if with_helpers}
     near = {name: x for name, x in named.items() if getattr(x, "__globals__", None) is function.__globals__}
     helpers = {name: found for name, x in near.items() if (found := rewrite(x, threads, False)) is not None}
-    if not (helpers or any(map(_is_rotation_name, code.co_names + code.co_varnames + code.co_freevars))):
+    names = [x for x in code.co_names if "_" in x or x in function.__globals__]
+    if not (helpers or any(map(_is_rotation_name, [*names, *code.co_varnames, *code.co_freevars]))):
         return None
     if (result := _rewrite_code(code, code.co_filename, frozenset(helpers))) is None:
         return None
@@ -138,11 +139,10 @@ class _Rewriter(ast.NodeTransformer):
 
     def operand(self, node: ast.AST) -> ast.expr | None:
         """Gives the first operand of a rotation, which is a call or a sum that has a quarter turn."""
-        if (
-            isinstance(node, ast.Call)
-            and _ROTATION.search(_callee(node))
-            and _callee(node) not in self.closures
-        ):
+        if isinstance(node, ast.Call) and _ROTATION.search(name := _callee(node)):
+            # `self.rope(x, ids)` makes a table.
+            if name in self.closures or not ("apply" in name or isinstance(node.func, ast.Name)):
+                return None
             values = [*node.args, *(x.value for x in node.keywords)]
             return values[0] if len(values) > 1 and not isinstance(values[0], ast.Starred) else None
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):

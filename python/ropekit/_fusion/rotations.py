@@ -11,7 +11,7 @@ from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ropekit._fusion.probing import noise, remembered
 from ropekit._model import Pairing
@@ -22,6 +22,7 @@ _LONGEST_SLICE = 512  # The most channels that a Rope turns in one head.
 _USUAL_HEAD = 128
 # torch.compile takes only plain values from a probe, but can look a Rope up by its name.
 ROPES = SimpleNamespace()
+REPORTED: set[str] = set()
 
 
 class Call(NamedTuple):
@@ -64,23 +65,31 @@ class Form(NamedTuple):
         heads = x.unflatten(-1, (-1, self.head_dim))
         return heads[..., slice(*self.channels[0])], heads[..., slice(*self.channels[1])]
 
-    def one_head(self, like: Tensor, pair: tuple[int, int] | None = None) -> Tensor:
-        """Gives an operand with one entry along each shared axis. Its pairs are all `pair`, or all differ."""
-        head = (1.7 * torch.arange(like.shape[-1], dtype=torch.float32, device=like.device)).cos()
-        if pair is not None:
-            for index in range(2):
-                self.halves(head)[index].fill_(pair[index])
+    def one_head(self, like: Tensor, unit: int | None = None) -> Tensor:
+        """Gives an operand with one entry along each shared axis.
+
+        Its pairs are all (1, 0) if `unit` is 0, all (0, 1) if it is 1, and otherwise all different.
+        """
+        index = torch.arange(like.shape[-1], device=like.device)
+        if unit is None:
+            head = (1.7 * index.float()).cos()
+        else:
+            start, stop, step = self.channels[unit]
+            index = index % self.head_dim - start
+            head = ((index >= 0) & (index < stop - start) & (index % step == 0)).float()
         return head.expand(*[1 if same else like.shape[axis] for axis, same in enumerate(self.shared)], -1)
 
     def reproduces(self, x: Tensor, theirs: Tensor, columns: Sequence[Sequence[Tensor]]) -> Tensor:
         """Says whether `theirs` is `x` with each pair times a matrix of these columns, but for rounding."""
-        ours = x.clone(memory_format=torch.contiguous_format)
-        allowed, (first, second) = torch.zeros_like(ours), self.halves(x)
-        for row in range(2):
-            terms = first * columns[0][row], second * columns[1][row]
-            self.halves(ours)[row].copy_(terms[0] + terms[1])
-            self.halves(allowed)[row].copy_(terms[0].abs() + terms[1].abs())
-        return ((ours - theirs).abs() <= 4 * torch.finfo(theirs.dtype).eps * allowed).all()
+        (first, second), share, checks = self.halves(x), 4 * torch.finfo(theirs.dtype).eps, []
+        for row, half in enumerate(self.halves(theirs)):
+            a, b = first * columns[0][row], second * columns[1][row]
+            checks.append(((a + b - half).abs() <= share * (a.abs() + b.abs())).all())
+        start, stop = self.channels[0][0], self.channels[1][1]
+        if stop - start < self.head_dim:
+            is_kept = theirs == x
+            checks += [is_kept[..., :start].all(), is_kept[..., stop:].all()]
+        return torch.stack(checks).all()
 
 
 def tensors_in(value: object) -> list[Tensor]:
@@ -89,8 +98,20 @@ def tensors_in(value: object) -> list[Tensor]:
     return [value] if isinstance(value, Tensor) else []
 
 
+def report(function: object, reason: str) -> None:
+    """Says once why a function is left to run."""
+    if not torch.compiler.is_compiling():
+        name = getattr(function, "__name__", type(function).__name__)
+        if (message := f"{name} is not fused, and runs as before: {reason}") not in REPORTED:
+            REPORTED.add(message)
+            logging.getLogger("ropekit").warning(message)
+
+
 def form_of(call: Call) -> Form | None:
     """Probes a function with arguments like these, on a few tokens. Gives None if it is no rotation."""
+    if not _holds_nothing(call.function):
+        report(call.function, "it is a method or a module with a state, which a probe could disturb")
+        return None
     # An axis of channels or heads may have the size of one of tokens by chance. So a second try keeps the
     # sizes that could be such.
     for is_last_try in (False, True):
@@ -98,6 +119,14 @@ def form_of(call: Call) -> Form | None:
         if (fields := _probe(call.function, call.keywords, arguments, is_last_try)) is not None:
             return Form(*fields)
     return None
+
+
+def _holds_nothing(function: object) -> bool:
+    """The `kernels` package wraps a plain function in a module."""
+    if not isinstance(function, nn.Module):
+        return isinstance(function, FunctionType)
+    held = [value for name, value in function.__dict__.items() if name != "training"]
+    return not any(value if isinstance(value, (dict, set)) else value is not None for value in held)
 
 
 def _token_counts(values: tuple[Any, ...], without_divisors: bool) -> list[int]:
@@ -150,8 +179,7 @@ def _probe(
         return tuple(_find_form(Call(function, _made(arguments, generator), keywords), generator))
     except Exception as error:  # The model's code may refuse these arguments in any way.
         if is_last_try:
-            name = getattr(function, "__name__", type(function).__name__)
-            logging.getLogger("ropekit").warning("%s is not fused, and runs as before: %s", name, error)
+            report(function, str(error))
         return None
 
 
@@ -191,10 +219,10 @@ def _find_form(call: Call, generator: torch.Generator) -> Form:
     name = f"{rope.pairing}_{rope.head_dim}_{start}_{stop}"
     vars(ROPES).setdefault(name, rope)
     form = Form(name, rope.head_dim, channels, (False,) * (before.ndim - 1), dtypes)
-    whole = call.turn([form.one_head(x, (1, 0)) for x in operands])[0]
+    whole = call.turn([form.one_head(x, 0) for x in operands])[0]
     shared = [torch.equal(whole, whole.narrow(x, 0, 1).expand_as(whole)) for x in range(before.ndim - 1)]
     form = form._replace(shared=tuple(shared))
-    heads = [form.one_head(before, pair) for pair in ((1, 0), (0, 1))]
+    heads = [form.one_head(before, unit) for unit in range(2)]
     columns = [form.halves(call.turn([head] * len(operands))[0]) for head in heads]
     if not all(form.reproduces(x, theirs, columns) for x, theirs in zip(operands, results, strict=True)):
         raise ValueError("it does more than turn pairs of channels where they lie")

@@ -6,8 +6,7 @@ reached is settled by the very calls that were put off.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from types import FunctionType
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -102,7 +101,7 @@ class Steps:
             function, kwargs = function.func, {**function.keywords, **kwargs}
         values, keywords = (*args, *kwargs.values()), tuple(kwargs)
         call = Call(function, tuple([self.like(x) for x in values]), keywords)
-        form = form_of(call) if _is_stateless(function) and kernel.takes(call.values[0]) else None
+        form = form_of(call) if kernel.takes(call.values[0]) else None
         if form is not None:
             count = len(form.dtypes)
             call = Call(function, (*call.values[:count], *self.settle(values[count:])), keywords)
@@ -180,11 +179,3 @@ class Steps:
 
 def _is_due(x: object) -> bool:
     return isinstance(x, Deferred) and x.value is None
-
-
-def _is_stateless(function: Callable[..., Any]) -> bool:
-    """A probe must change nothing. The `kernels` package wraps a function in a module that holds nothing."""
-    if not isinstance(function, nn.Module):
-        return isinstance(function, FunctionType)
-    held = [value for name, value in function.__dict__.items() if name != "training"]
-    return all(value is None or (isinstance(value, (dict, set)) and not value) for value in held)

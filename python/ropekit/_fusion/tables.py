@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ropekit._fusion.probing import identity
-from ropekit._fusion.rotations import Call, Form, tensors_in
+from ropekit._fusion.rotations import Call, Form, report, tensors_in
 from ropekit._torch import internals
 
 
@@ -87,7 +87,7 @@ def _key(value: Any) -> Hashable:
 def _make(call: Call, form: Form) -> Table | None:
     if torch.is_grad_enabled() and any(x.requires_grad for x in tensors_in(call.values[len(form.dtypes) :])):
         return None
-    units, trial = form.one_head(call.values[0], (1, 0)), form.one_head(call.values[0])
+    units, trial = form.one_head(call.values[0], 0), form.one_head(call.values[0])
     turned = call.turn([units] * len(form.dtypes))[0]
     if turned.requires_grad or turned.shape != units.shape:
         return None
@@ -103,5 +103,6 @@ def _make(call: Call, form: Form) -> Table | None:
             "only in eager code; unpatch the model before compiling it",
         )
     elif not all(holds):
+        report(call.function, "its table does not give the two channels of a pair the same angle")
         return None
     return Table(form, torch.stack((cos, sin)))

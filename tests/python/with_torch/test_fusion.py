@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn.functional import scaled_dot_product_attention as attend
 
 from ropekit import LayerNorm, RmsNorm, Rope
+from ropekit._fusion import rotations
 from ropekit.diffusers import patch
 
 HEADS, CHANNELS, TOKENS = 3, 8, 5
@@ -218,6 +219,7 @@ def test_an_edit_to_a_norm_takes_effect(edit):
 )
 def test_a_function_that_is_no_rotation_runs_and_says_why(function, reason, monkeypatch, caplog):
     monkeypatch.setitem(globals(), "apply_rope", function)
+    monkeypatch.setattr(rotations, "REPORTED", set())
     assert fused_norms(Layer()) == []
     assert reason in caplog.text
 
