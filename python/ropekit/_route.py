@@ -19,8 +19,6 @@ from ropekit._flatten import flatten
 from ropekit._operations import OPERATIONS, RECORDS, Arguments, Operation
 from ropekit._rope_base import RopeBase
 
-_OWN_NORMS = RECORDS["norm"][0]
-
 
 class Library(Protocol):
     """What a call needs from the library that its arrays belong to. Two modules provide it."""
@@ -58,11 +56,12 @@ class Method:
     def __init__(self, operation: str, *names: str) -> None:
         self.operation = OPERATIONS[operation]
         self.arguments = self.operation.describe(names)
-        # Each norm's place and name, and the places where its operand may be.
+        # Each norm's place and name, its operand's place, and where that operand goes if it is only read.
+        at = {name: index for index, name in enumerate(names)}
         self.norms = tuple(
-            (index, name, tuple(at for at, each in enumerate(names) if each in (name[0], f"{name[0]}_in")))
-            for index, name in enumerate(names)
-            if name.endswith("_norm")
+            (at[f"{x}_norm"], f"{x}_norm", at[x], at.get(f"{x}_in", at[x]))
+            for x in "qkv"
+            if f"{x}_norm" in at
         )
         self.call_directly = _core.direct_call(
             self.operation.native, self.arguments, self.operation.options, RECORDS
@@ -86,26 +85,23 @@ class Method:
                 outputs = None
             if outputs is not None:
                 return outputs
-        for index, _, _ in self.norms:
-            if given[index] is not None and not isinstance(given[index], _OWN_NORMS):
-                given = self._with_own_norms(rope, given)
-                break
+        if self.norms and (with_records := self._with_records_of_norms(rope, given)) is not None:
+            return self.call(rope, with_records, options)
         operation, rows = self.operation, self.flatten(given, options)
         return library_of(map(rows.get, operation.operands)).call(operation, rope, rows)
 
-    def _with_own_norms(self, rope: RopeBase, given: tuple[object, ...]) -> tuple[object, ...]:
-        """Replaces each of torch's norm modules by our record of it."""
-        if "torch" not in modules:
-            return given
-        from ropekit._torch import norms
+    def _with_records_of_norms(self, rope: RopeBase, given: tuple[object, ...]) -> tuple[object, ...] | None:
+        """Replaces each of torch's norm modules by our record of it, or gives None if there are none."""
+        values = None
+        for index, name, operand, read_only in self.norms:
+            norm: Any = given[index]
+            if norm is not None and "torch" in modules and isinstance(norm, modules["torch"].nn.Module):
+                import ropekit._torch.norms
 
-        values = list(given)
-        for index, name, operands in self.norms:
-            if norms.is_module(norm := given[index]):
-                present = [given[each] for each in operands if given[each] is not None]
-                x = present[0] if present else None
-                values[index] = norms.record_of(name, norm, x, rope._properties.head_dim)
-        return tuple(values)
+                values = values or list(given)
+                x = given[read_only if given[operand] is None else operand]
+                values[index] = ropekit._torch.norms.record_of(name, norm, x, rope._properties.head_dim)
+        return None if values is None else tuple(values)
 
 
 def arguments_of(method: Callable[..., object]) -> list[str]:

@@ -58,6 +58,13 @@ def traced_value(size: Any) -> int:
     return int(value)
 
 
+def constant(values: Sequence[float], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Makes a tensor inside a decomposition. Before 2.14, a program cannot gain a constant at that step."""
+    if torch.__version__ >= "2.14":
+        return torch.tensor(values, dtype=dtype, device=device)
+    return torch.cat([torch.full((1,), value, dtype=dtype, device=device) for value in values])
+
+
 def outside_the_trace() -> AbstractContextManager[object]:
     """Returns a context in which new tensors are real, and no mode sees them."""
     return cast(AbstractContextManager[object], _disable_current_modes())

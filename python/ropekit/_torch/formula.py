@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ropekit import _core
 from ropekit._operations import Arguments
+from ropekit._torch.compiler_internals import constant
 
 # A phase counts turns in units of 2^-62. It is worked out in two halves, so that no product overflows int64.
 _HALF = 2**31
@@ -56,7 +57,7 @@ def _normalise(x: Tensor, name: str, arguments: Arguments) -> Tensor:
     if arguments[f"{name}_layer_norm"]:
         x = x - x[..., :1]  # A large mean would otherwise round away the differences from it.
         x = x - x.mean(axes, keepdim=True)
-    x = x / ((x * x).mean(axes, keepdim=True) + x.new_tensor([eps])).sqrt()
+    x = x / ((x * x).mean(axes, keepdim=True) + constant([eps], x.dtype, x.device)).sqrt()
     if weight is not None:
         gain = weight.to(x.dtype).reshape(-1, x.shape[-1])
         x = x * (1 + gain if arguments[f"{name}_one_plus_weight"] else gain)
@@ -86,7 +87,7 @@ def _cos_sin(rope: _core.Rope, arguments: Arguments, x: Tensor, dtype: torch.dty
         if fraction is not None:
             is_bad = is_bad | fraction.isnan()
         angles = _angles(rope, whole, fraction, dtype)
-        factor = angles.new_tensor([rope.attention_factor])
+        factor = constant([rope.attention_factor], dtype, x.device)
         cos, sin = angles.cos() * factor, angles.sin() * factor
     else:
         rows = whole.clamp(0, tables[0].shape[0] - 1)
@@ -102,7 +103,7 @@ def _positions(rope: _core.Rope, arguments: Arguments, x: Tensor) -> tuple[Tenso
         ids = _counted_positions(x, arguments["cu_seqlens"], arguments["offsets"])[..., None]
     elif ids.ndim == (2 if flat else 3) and rope.axes > 1:
         rows = ids.expand(rope.axes, *ids.shape[1:])
-        ids = rows.movedim(0, ids.ndim - 1).index_select(-1, torch.tensor(rope.pair_axis, device=x.device))
+        ids = rows.movedim(0, ids.ndim - 1).index_select(-1, constant(rope.pair_axis, torch.int64, x.device))
     else:
         ids = (ids[0] if ids.ndim == (2 if flat else 3) else ids)[..., None]
     ids = ids[..., None, :]
@@ -122,15 +123,16 @@ def _counted_positions(x: Tensor, cu_seqlens: Tensor | None, offsets: Tensor | N
 
 def _angles(rope: _core.Rope, whole: Tensor, fraction: Tensor | None, dtype: torch.dtype) -> Tensor:
     """Gives radians within half a turn of zero."""
-    turns = [Fraction(frequency) / _TWO_PI for frequency in rope.inv_freq]
-    halves = [divmod(round(each * _TURN) % _TURN, _HALF) for each in turns]
-    high, low = (whole.new_tensor(half) for half in zip(*halves, strict=True))
+    steps = [round(Fraction(frequency) / _TWO_PI * _TURN) for frequency in rope.inv_freq]
+    halves = zip(*(divmod(step % _TURN, _HALF) for step in steps), strict=True)
+    high, low = (constant(half, torch.int64, whole.device) for half in halves)
     phase = (whole * high % _HALF * _HALF + whole * low) % _TURN
-    if fraction is not None:
-        part = fraction * fraction.new_tensor([float(each) for each in turns])
-        phase = phase + ((part - part.round()) * _TURN).long()
+    if fraction is not None:  # A frequency's whole turns then matter too.
+        whole_turns = constant([step // _TURN for step in steps], torch.int64, whole.device)
+        turns = fraction * (whole_turns.double() + (high * _HALF + low).double() / _TURN)
+        phase = phase + ((turns - turns.round()) * _TURN).long()
     centred = (phase + _TURN // 2) % _TURN - _TURN // 2
-    return centred.to(dtype) * torch.tensor([math.tau / _TURN], dtype=dtype, device=whole.device)
+    return centred.to(dtype) * constant([math.tau / _TURN], dtype, whole.device)
 
 
 def _look_up(table: Tensor, rows: Tensor) -> Tensor:

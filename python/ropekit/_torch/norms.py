@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from ropekit._arguments import LayerNorm, RmsNorm
+from ropekit._operations import RECORDS
+from ropekit._scalars import wrong_type
 from ropekit._torch import internals
 
 Module = nn.RMSNorm | nn.LayerNorm
@@ -23,8 +25,10 @@ def is_stock(norm: Module) -> bool:
     return runs_stock_code and not internals.has_hooks(norm)
 
 
-def record_of(name: str, norm: Module, x: Any, head_dim: int) -> RmsNorm | LayerNorm:
-    """`x` is what the norm applies to, and `head_dim` is the width of its heads if its shape has none."""
+def record_of(name: str, norm: nn.Module, x: Any, head_dim: int) -> RmsNorm | LayerNorm:
+    """`x` is what the norm applies to, and `head_dim` is the Rope's."""
+    if not is_module(norm):
+        raise wrong_type(name, norm, RECORDS["norm"][1])
     if not is_stock(norm):
         raise ValueError(
             f"{name} has hooks or a forward of its own, which a fused norm would skip; "
@@ -33,18 +37,27 @@ def record_of(name: str, norm: Module, x: Any, head_dim: int) -> RmsNorm | Layer
     if not isinstance(x, Tensor) or x.ndim < 2:
         raise TypeError(f"{name} is a torch module, so {name[0]} must be a torch tensor that holds heads")
     token = tuple(x.shape[1:] if x.ndim < 4 else x.shape[2:])
-    shape, head = tuple(norm.normalized_shape), token[1:] or (head_dim,)
+    shape, weight = tuple(norm.normalized_shape), norm.weight
+    if len(token) > 1:
+        head = token[1:]
+    elif isinstance(norm, nn.LayerNorm) or name == "v_norm" or math.prod(shape) < token[0]:
+        head = shape[-1:]  # Flat heads do not show their width, so the call checks the weight against it.
+    else:
+        head = (head_dim,)
+    if weight is None and len(token) == 1:
+        weight = x.new_ones(shape)
     if isinstance(norm, nn.LayerNorm):
         if shape != head:
             raise ValueError(f"{name} has normalized_shape {shape}, but a LayerNorm takes one head: {head}")
-        return LayerNorm(norm.weight, norm.bias, norm.eps)
-    # torch's default is the epsilon of the dtype that it computes in.
-    eps = torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps if norm.eps is None else norm.eps
+        return LayerNorm(weight, norm.bias, norm.eps)
+    eps = norm.eps
+    if eps is None:  # torch then takes the epsilon of the dtype that it computes in.
+        eps = 2.0**-52 if x.dtype is torch.float64 else 2.0**-23
     if shape == head:
-        return RmsNorm(norm.weight, eps)
+        return RmsNorm(weight, eps)
     if math.prod(shape) != math.prod(token) or shape[1:] not in ((), head):
         raise ValueError(
             f"{name} has normalized_shape {shape}, but must take one head, {head}, "
             f"or all of a token's heads, {(math.prod(token),)}"
         )
-    return RmsNorm(None if norm.weight is None else norm.weight.flatten(), eps, across_heads=True)
+    return RmsNorm(None if weight is None else weight.flatten(), eps, across_heads=True)

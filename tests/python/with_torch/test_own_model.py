@@ -110,6 +110,23 @@ def test_every_call_with_a_norm_takes_that_of_torch():
         assert all(map(torch.equal, got, want))
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("kind", [nn.RMSNorm, nn.LayerNorm])
+@pytest.mark.parametrize("affine", [True, False])
+@pytest.mark.parametrize(("heads", "flat"), [(1, True), (2, True), (2, False)])
+def test_torch_norms_fit_a_latent_and_a_key_that_is_only_its_rotary_slice(kind, affine, heads, flat):
+    rope = Rope(24, pairing="interleaved", rotary_offset=16)
+    k, v = torch.randn(3, heads, 8), torch.randn(3, heads, 12)
+    k_norm, v_norm = (kind(width, elementwise_affine=affine) for width in (8, 12))
+    cache = PagedCache(torch.zeros(1, 3, heads, 8), torch.zeros(1, 3, heads, 12))
+    inputs = (k.flatten(1), v.flatten(1)) if flat else (k, v)
+    rope.apply_and_cache_(
+        None, *inputs, 5, cache=cache, slots=torch.arange(3), k_norm=k_norm, v_norm=v_norm, write_k=False
+    )
+    torch.testing.assert_close(cache.k_cache[0], rope.rotary_only().apply(k_norm(k), None, 5)[0])
+    torch.testing.assert_close(cache.v_cache[0], v_norm(v))
+
+
 class OnePlusWeight(nn.RMSNorm):
     def forward(self, x):
         return nn.functional.rms_norm(x, self.normalized_shape, 1 + self.weight)
@@ -140,7 +157,9 @@ def test_a_norm_that_does_more_is_called_by_the_module_and_refused_by_a_method(n
             nn.RMSNorm(4, elementwise_affine=False),
         ),
         (ValueError, r"normalized_shape \(8, 3\)", torch.ones(2, 3, 8), nn.RMSNorm((8, 3))),
-        (ValueError, "a LayerNorm takes one head", torch.ones(2, 24), nn.LayerNorm(24)),
+        (ValueError, "a LayerNorm takes one head", torch.ones(2, 3, 8), nn.LayerNorm(24)),
+        (ValueError, r"\[head_dim\]", torch.ones(2, 24), nn.LayerNorm(24, elementwise_affine=False)),
+        (ValueError, r"\[head_dim\]", torch.ones(2, 24), nn.RMSNorm(4, elementwise_affine=False)),
         (TypeError, "q must be a torch tensor", np.ones((2, 8), np.float32), nn.RMSNorm(8)),
         (TypeError, "q_norm is of type GroupNorm", torch.ones(2, 8), nn.GroupNorm(1, 8)),
         (ValueError, "requires a gradient", torch.ones(2, 8), nn.RMSNorm(8)),
