@@ -1,5 +1,6 @@
 """Fuses the QK norm and the rotation in one diffusers model, and takes that out again."""
 
+import contextlib
 import copy
 from typing import Any, TypeVar
 
@@ -41,11 +42,12 @@ def patch(model: Model, *, threads: int | None = None) -> Model:
             planned.append((layer, kind))
     if not planned:
         raise TypeError(
-            f"{type(model).__name__} has no attention processor or layer that calls a rotating function, such "
-            "as apply_rotary_emb; if one rotates in its own lines, move those into such a function"
+            f"{type(model).__name__} has no attention processor or layer that calls a rotating function, "
+            "such as apply_rotary_emb; if one rotates in its own lines, move those into such a function"
         )
     for layer, kind in planned:
         _move(layer, kind)
+        _register(kind)
     return model
 
 
@@ -64,7 +66,7 @@ def _check_model(model: object) -> None:
 
 
 def _code_of(layer: nn.Module) -> Any:
-    """Gives a layer's processor, or else the layer. A processor with weights is a module, and comes by itself."""
+    """Gives a layer's processor, or else the layer. A processor with weights is itself one of the modules."""
     return vars(layer).get("processor") or layer
 
 
@@ -72,3 +74,11 @@ def _move(layer: Any, kind: classes.Kind) -> None:
     if _code_of(layer) is not layer:
         layer.processor = copy.copy(layer.processor)  # Other layers and models may share it.
     classes.move(_code_of(layer), kind)
+
+
+def _register(kind: classes.Kind) -> None:
+    """Skip-layer guidance looks a processor up by its exact class, in a private registry."""
+    with contextlib.suppress(ImportError, ValueError):
+        from diffusers.hooks._helpers import AttentionProcessorRegistry as Registry
+
+        Registry.register(kind, Registry.get(kind.__base__))

@@ -44,7 +44,7 @@ def patch(
 
     Args:
         model: A transformers model, a module that holds one, or a part with a rotary module.
-        threads: The most CPU threads for a call. By default a table takes 1, and a layer as many as torch now uses.
+        threads: The most CPU threads for a call; by default 1 for a table, and torch's count for a layer.
         rope: A rotation to use in place of the model's own, with the model's pairing and `rotary_dim`. One
             Rope serves every layer. A mapping from layer types, such as "full_attention", changes only those.
             The model gets a config that describes it. If none can, `save_pretrained` raises ValueError.

@@ -51,7 +51,7 @@ def tensors_in(output: object) -> Iterator[Tensor]:
 
 
 def runner(model: nn.Module) -> Callable[[], list[Tensor]]:
-    """Gives a function for the outputs without autograd, and then all the weights' gradients as one tensor."""
+    """Gives a function for the outputs without autograd, and then the weights' gradients as one tensor."""
 
     def run() -> list[Tensor]:
         torch.manual_seed(0)

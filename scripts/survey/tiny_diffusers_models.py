@@ -1,4 +1,4 @@
-"""Builds a tiny random model of any diffusers class, by shrinking its defaults, and finds inputs that it takes.
+"""Builds a tiny random model of any diffusers class, by shrinking its defaults, and finds inputs for it.
 
 A head keeps its default width, so the rotation is the one that the class has by default.
 """
@@ -28,8 +28,9 @@ SMALL = {
     r"(.*key_value|num_kv)_(attention_)?heads": 1,
     r"n_kv_heads": HEADS,
     r".*(ffn?|intermediate|ff_inner)_.*(dim|size)": WIDTH,
-    r"(.*text.*|cap.*|context_in|joint_attention|pooled_projection|llm_features|condition|source|target)_(dim|channels).*": WIDTH,
-    r"(cond_token|global_cond|cross_attention_input|global_states_input|in_audio|image_embed|approximator_hidden)_dim": WIDTH,
+    r"(.*text.*|cap.*|context_in|joint_attention|pooled_projection)_(dim|channels).*": WIDTH,
+    r"(llm_features|condition|source|target|cond_token|global_cond|cross_attention_input)_dim": WIDTH,
+    r"(global_states_input|in_audio|image_embed|approximator_hidden|timbre_hidden|image_proj)_dim": WIDTH,
     r"cross_attention_dim.*|time_embed.*_dim|vocab_size|target_vocab_size|pos_embed_max_size": WIDTH,
     r"text_len.*": TEXT,
 }
@@ -39,7 +40,7 @@ _HUNYUAN_DIT = _IMAGE | {"sample_size": 4, "hidden_size": 176, "use_style_cond_a
 _LTX2 = {"cross_attention_dim": 256, "audio_cross_attention_dim": 128, "rope_type": "split"}
 # What some classes need besides, by a pattern for their names.
 SETTINGS: dict[str, dict[str, Any]] = {
-    "AceStep": {"timbre_hidden_dim": WIDTH, "encoder_hidden_size": WIDTH},
+    "AceStep": {"encoder_hidden_size": WIDTH},
     "AnimaText": {"model_dim": WIDTH},
     "AutoencoderSAME": {
         "patch_size": 2,
@@ -53,8 +54,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "Cosmos3": {"dtype": "float32"},
     "CosmosTransformer": {"concat_padding_mask": False},
     "HunyuanImage": {"text_embed_2_dim": WIDTH},
-    "HunyuanVideo15": {"text_embed_2_dim": WIDTH},
-    "HunyuanVideoFrame": {"has_clean_x_embedder": True, "has_image_proj": True, "image_proj_dim": WIDTH},
+    "HunyuanVideoFrame": {"has_clean_x_embedder": True, "has_image_proj": True},
     "LuminaNext": {"num_kv_heads": HEADS},
     "Helios": {"has_multi_term_memory_patch": False},
     "Kandinsky6Transformer": {"visual_cond": False},
@@ -114,7 +114,7 @@ def tiny_model(kind: Any) -> nn.Module:
     model: nn.Module = kind(**settings).float().eval()
     if hasattr(kind, "from_transformer") and "ZImage" in kind.__name__:  # It borrows the transformer's parts.
         model = kind.from_transformer(model, tiny_model(diffusers.ZImageTransformer2DModel))
-        model.gradient_checkpointing = False  # type: ignore[assignment]
+        model.gradient_checkpointing = False
     # No branch may start at zero, and a swap of two norms must show.
     for name, weight in model.named_parameters():
         if weight.ndim == 1 and re.search("norm.*weight", name):
@@ -138,23 +138,21 @@ def _grid_positions() -> list[Tensor]:
 
 
 def inputs_for(model: Any) -> Iterator[dict[str, Any]]:
-    """Gives arguments that the model's `forward` may accept, with its latents in each of the usual layouts."""
+    """Gives arguments that the model's `forward` may accept, with its latents in each usual layout."""
     config, parameters = model.config, defaults(model.forward)
     widths = ("in_channels", "in_visual_dim", "io_channels", "latent_dim")
     channels = next((config[name] for name in widths if name in config), WIDTH)
     axes, grid = len(config.get("axes_dims_rope", "fhw")), (FRAMES, HEIGHT, COLUMNS)
     layouts = [(TOKENS, channels), (channels, *grid), (FRAMES, channels, *grid[1:]), (channels, *grid[1:])]
+    text, mask = torch.randn(BATCH, TEXT, WIDTH), _ones(BATCH, TEXT).bool()
     for layout in [*layouts, (channels, TOKENS), (*grid, channels)]:
         x = torch.randn(BATCH, *layout)
         by_pattern = {
             "hidden_states|controlnet_cond|(controls_)?latents": x,
             "(r_)?timesteps?(_r)?|t": torch.tensor([0.3, 0.8]),
-            "(audio_)?encoder_hidden_states(_t5|_2)?|text_bth|(text|lyric|source|refer.*)_hidden_states.*": torch.randn(
-                BATCH, TEXT, WIDTH
-            ),
-            "(audio_)?encoder_(attention_|hidden_states_)?mask(_2)?|(text|lyric)_.*mask.*": _ones(
-                BATCH, TEXT
-            ).bool(),
+            "(audio_)?encoder_hidden_states(_t5|_2)?|text_bth": text,
+            "(text|lyric|source|refer.*)_hidden_states.*": text,
+            "(audio_)?encoder_(attention_|hidden_states_)?mask(_2)?|(text|lyric)_.*mask.*": mask,
             "pooled_projections|pooled_embeds|global_hidden_states": torch.randn(BATCH, WIDTH),
             "(target_)?input_ids": torch.randint(1, WIDTH, (BATCH, TEXT)),
             "img_ids": 9 * torch.rand(TOKENS, axes),

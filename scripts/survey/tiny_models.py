@@ -49,6 +49,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "deepseek_ocr2_text": {"mlp_layer_types": ["dense"] * 2},
     "emu3": {"vocabulary_map": {"<|extra_200|>": 300, "<image>": 301}},
     "esm": {"position_embedding_type": "rotary", "vocab_size": VOCABULARY, "pad_token_id": 1},
+    "gemma3n_text": {"activation_sparsity_pattern": [0.0] * 5},  # In a tiny model, it magnifies rounding.
     "glm4v_moe_text": {"head_dim": 128},
     "glm4v_text": {"partial_rotary_factor": 0.5},
     "glm_image_text": {"partial_rotary_factor": 0.5},

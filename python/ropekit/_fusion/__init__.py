@@ -5,13 +5,16 @@ By then both are known, so one kernel call does them. What each of them does is 
 whatever fails a probe runs as it always did. Nothing here knows a model or a library.
 
     classes     moves a layer to a subclass, whose methods are the rewritten ones
-    rewriting   compiles a method again, with those calls going through Steps
-    steps       puts the calls off, along with the views, casts and concatenations between them
+    source      takes a function to its syntax tree and back
+    rewriting   sends a method's norms and rotations through Steps
+    steps       puts those calls off, along with the views, casts and concatenations between them
+    parts       describes what has been put off
+    kernel      computes it
     norms       probes a norm module
-    rotations   probes a rotating function, and gets a table from it
+    rotations   probes a rotating function
+    tables      gets the kernel's table from such a function
     probing     keeps a probe apart from the caller, and remembers its answer
-    parts       calls the kernel
 
-torch.compile traces `steps`, `parts` and the ends of the probes, so they keep to the Python that it follows.
+torch.compile traces the modules from `steps` on, but for the probes, so they keep to Python that it follows.
 A pickled model holds the name of `classes.blank`, which checks its format.
 """

@@ -61,7 +61,7 @@ def fusing_class(stock: Kind, threads: int, everywhere: bool) -> Kind | None:
     Raises:
         ValueError: A method that rotates cannot be rewritten.
     """
-    if stock in (object, torch.nn.Module):
+    if stock in (object, torch.nn.Module) or "_ropekit_stock" in vars(stock):
         return None
     bases = [x for base in stock.__bases__ if (x := fusing_class(base, threads, everywhere)) is not None]
     methods = [(name, x) for name, x in vars(stock).items() if type(x) is types.FunctionType]
@@ -92,7 +92,7 @@ def _switch(stock: Kind, name: str, rewritten: Callable[..., Any], everywhere: b
     @functools.wraps(original)
     def method(*args: Any, **kwargs: Any) -> Any:
         live = getattr(stock, name)  # A user may replace it at any time.
-        # An exported program is to run without ropekit.
+        # An exported program is to run without ropekit, so it gets the stock code too.
         stays_stock = (
             live is not original or internals.is_exporting() or not (everywhere or _pays(args, kwargs))
         )

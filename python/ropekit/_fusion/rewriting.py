@@ -8,7 +8,6 @@ Names only choose which calls are probed. A call that is not what its name sugge
 """
 
 import ast
-import copy
 import functools
 import inspect
 import re
@@ -20,7 +19,8 @@ from ropekit._fusion import source
 from ropekit._fusion.steps import CASTS, VIEWS, Steps
 
 _NORM = re.compile("norm")
-_ROTATION = re.compile(r"apply.*(rot|rope)|(rot|rope).*apply|^_?(rope|rotary|rotate)$")
+# `apply_interleaved_mrope` and its like arrange a table.
+_ROTATION = re.compile(r"apply.*(rot|(?<!m)rope)|(rot|rope).*apply|^_?(rope|rotary|rotate)$")
 _QUARTER_TURN = re.compile("rotate_(half|every)")  # As in `q * cos + rotate_half(q) * sin`.
 _METADATA = ("shape", "size", "ndim", "dim", "dtype", "device")
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
@@ -53,6 +53,7 @@ def rewrite(function: Any, threads: int, with_helpers: bool = True) -> Rewritten
     named = {name: function.__globals__.get(name) for name in code.co_names if with_helpers}
     near = {name: x for name, x in named.items() if getattr(x, "__globals__", None) is function.__globals__}
     helpers = {name: found for name, x in near.items() if (found := rewrite(x, threads, False)) is not None}
+    # This saves reading the source of most methods, and of those that only call `self.rope`.
     names = [x for x in code.co_names if "_" in x or x in function.__globals__]
     if not (helpers or any(map(_is_rotation_name, [*names, *code.co_varnames, *code.co_freevars]))):
         return None
@@ -124,7 +125,7 @@ class _Rewriter(ast.NodeTransformer):
         """Finds each variable that may hold a Deferred at any time, if these calls are put off."""
         self.defers_norms, self.defers_rotations, self.deferred = norms, rotations, set()
         assignments = [x for x in ast.walk(tree) if isinstance(x, ast.Assign) and self.variables(x)]
-        for node in assignments * len(assignments):
+        for node in assignments * len(assignments):  # A loop can carry a value to an earlier line.
             if not self.deferred.issuperset(self.variables(node)) and self.may_be_deferred(node.value):
                 self.deferred.update(self.variables(node))
 
@@ -208,12 +209,11 @@ class _Rewriter(ast.NodeTransformer):
         # The sum becomes a function of its variables.
         used = [x.id for x in ast.walk(node) if isinstance(x, ast.Name) and x.id in self.locals]
         names = list(dict.fromkeys([operand.id, *used]))
-        function = ast.Lambda(
-            ast.arguments([], [ast.arg(x) for x in names], None, [], [], None, []), copy.deepcopy(node)
-        )
+        function = ast.Lambda(ast.arguments([], [ast.arg(x) for x in names], None, [], [], None, []), node)
         return _step("rotate", node, [function, *(ast.Name(x, ast.Load()) for x in names)])
 
     def arguments(self, node: ast.Call) -> list[ast.expr]:
+        """`type_as` needs no values of its argument."""
         return [*map(self.like if _callee(node) == "type_as" else self.visit, node.args)]
 
     def like(self, node: ast.expr) -> Any:
@@ -250,6 +250,7 @@ class _Rewriter(ast.NodeTransformer):
         return [result for node in statements for result in self.statement(node)]
 
     def statement(self, node: Any) -> list[Any]:
+        """Nothing stays deferred across a write, or across a change of context such as `no_grad`."""
         finish = ast.Expr(_step("finish", node, []))
         match node:
             case ast.FunctionDef() | ast.ClassDef():
@@ -259,7 +260,7 @@ class _Rewriter(ast.NodeTransformer):
             ):
                 return [ast.Expr(_step("assign", node, [self.hold(value), x, self.index(index)]))]
         blocks = {name: x for name, x in ast.iter_fields(node) if name in _BLOCKS}
-        for name in blocks:
+        for name in blocks:  # They are set aside, so that only the statement's own line is looked at.
             setattr(node, name, [])
         before = [finish] if isinstance(node, ast.With) or any(map(_writes, ast.walk(node))) else []
         if isinstance(node, ast.AugAssign) and getattr(node.target, "id", "") in self.deferred:

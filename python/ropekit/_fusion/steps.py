@@ -62,7 +62,7 @@ class Steps:
         return x.due.like() if _is_due(x) else self.settle(x)
 
     def settle(self, x: Any) -> Any:
-        if type(x) is tuple and any(isinstance(entry, Deferred) for entry in x):
+        if type(x) is tuple and _has_deferred(x):
             return tuple([self.settle(entry) for entry in x])
         if not isinstance(x, Deferred):
             return x
@@ -115,6 +115,7 @@ class Steps:
         return Call(function, self.settle(values), keywords).run()
 
     def _unrotated(self, x: Any, form: Form) -> Any:
+        """Gives an operand's parts, with their norms still to come if the kernel can apply them."""
         if _is_due(x) and x.due.form is None and x.due.fits(form):
             return x.due
         x = self.settle(x)
@@ -129,6 +130,8 @@ class Steps:
         return table
 
     def method(self, x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Follows one of VIEWS or CASTS."""
+
         def stock(value: Any) -> Any:
             return getattr(value, name)(*args, **kwargs)
 
@@ -175,6 +178,10 @@ class Steps:
             if (due := joined(runs, dim - likes[0].ndim if dim >= 0 else dim)) is not None:
                 return self._defer(due, stock, values)
         return stock(*self.settle(tuple(values)))
+
+
+def _has_deferred(x: object) -> bool:
+    return any(_has_deferred(entry) for entry in x) if type(x) is tuple else isinstance(x, Deferred)
 
 
 def _is_due(x: object) -> bool:

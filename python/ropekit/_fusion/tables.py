@@ -40,10 +40,10 @@ def table_of(call: Call, form: Form, user: object) -> Table | None:
     The layers of a model share a table. When one comes back for it, another pass has begun, and it is made
     again: the model's code or tensors may have changed in a way that leaves no trace.
     """
-    if not internals.has_values(call.values[0]):
-        return _make(call, form)
     given = call.values[len(form.dtypes) :]
     tensors = tensors_in(given)
+    if not (tensors and internals.has_values(call.values[0])):
+        return _make(call, form)
     modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
     key = identity(call.function), call.keywords, _key(given), form, _extent(call, form), modes
     versions = [0 if x.is_inference() else x._version for x in tensors]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from diffusers.hooks import LayerSkipConfig, apply_layer_skip
 from diffusers.models import embeddings
 from diffusers.models.transformers import transformer_flux, transformer_wan
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -170,6 +171,23 @@ def test_a_model_whose_weights_are_offloaded():
     assert_same(output(patch(model), inputs), want)
 
 
+@pytest.mark.parametrize("patch_first", [True, False])
+def test_weights_that_are_stored_in_fp8(patch_first):
+    model, inputs = build(flux)
+    stock = copy.deepcopy(model)
+    for each in (patch(model) if patch_first else model, stock):
+        each.enable_layerwise_casting(torch.float8_e4m3fn, torch.float32)
+    assert_same(output(model if patch_first else patch(model), inputs), output(stock, inputs))
+
+
+def test_guidance_can_skip_a_patched_layers_attention():
+    model, inputs = build(wan)
+    stock, skip = copy.deepcopy(model), LayerSkipConfig([0], skip_attention=False, skip_attention_scores=True)
+    for each in (patch(model), stock):
+        apply_layer_skip(each, skip)
+    assert_same(output(model, inputs), output(stock, inputs))
+
+
 def test_a_patched_model_can_be_copied_and_pickled():
     model, inputs = build(flux)
     patch(model)
@@ -178,13 +196,13 @@ def test_a_patched_model_can_be_copied_and_pickled():
         assert torch.equal(output(twin, inputs), output(model, inputs))
 
 
-@pytest.mark.parametrize("make", [flux, tiny_diffusers.qwen_image, tiny_diffusers.ltx_video, cogvideox])
+@pytest.mark.parametrize("make", [wan, tiny_diffusers.qwen_image, tiny_diffusers.ltx_video, cogvideox])
 def test_a_patched_model_compiles_whole(make):
     model, inputs = build(make)
     want = output_and_gradients(model, inputs)
     compiled = torch.compile(patch(model), fullgraph=True, backend="aot_eager")
     assert_same(output(compiled, inputs), want["output"])
-    if make is flux:
+    if make is wan:
         assert_same(output_and_gradients(compiled, inputs), want)
 
 
@@ -287,7 +305,7 @@ def test_a_table_that_differs_within_a_pair_is_followed(make, edit):
 
 
 def test_compiled_code_refuses_a_table_that_differs_within_a_pair():
-    model, inputs = with_edited_table(flux, lambda cos, sin: (cos, uneven(sin)))
+    model, inputs = with_edited_table(tiny_diffusers.ltx_video, lambda cos, sin: (cos, uneven(sin)))
     with pytest.raises(RuntimeError, match="two channels of a pair"):
         output(torch.compile(patch(model), fullgraph=True, backend="aot_eager"), inputs)
 

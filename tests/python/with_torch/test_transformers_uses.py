@@ -287,3 +287,29 @@ def test_it_exports():
     inputs = {"input_ids": prompts()["input_ids"], "position_ids": torch.arange(10)[None] + 2**24}
     program = torch.export.export(model, (), inputs | {"use_cache": False})
     assert torch.equal(logits(program.module(), inputs), logits(model, inputs))
+
+
+@pytest.mark.parametrize("name", ["qwen3", "gemma3_text", "nanochat"])
+def test_a_qk_norm_is_in_the_rotations_call_forward_and_backward(name):
+    def gradients(model):
+        with torch.autograd.profiler.profile() as profile:
+            model(**inputs).logits.square().mean().backward()
+        return [x.grad for x in model.parameters()], [event.name for event in profile.function_events]
+
+    stock, inputs = tiny(name), prompts()
+    for key, weight in stock.named_parameters():
+        if "_norm." in key:
+            torch.nn.init.uniform_(weight, 0.5, 2)
+    model = patch(copy.deepcopy(stock))
+    gradients(model)  # The first call probes.
+    model.zero_grad()
+    (got, ours), (want, theirs) = gradients(model), gradients(stock)
+    torch.testing.assert_close(got, want, **CLOSE)
+    assert ours.count("ropekit::rotate_backward") == 2
+    assert ours.count("aten::rsqrt") == theirs.count("aten::rsqrt") - 4
+
+
+def test_a_step_of_decoding_leaves_the_qk_norm_to_the_layer():
+    model = patch(tiny("qwen3"))
+    calls = [kernel_calls(lambda n=n: model(torch.ones(2, n, dtype=torch.int64))) for n in (1, 2)]
+    assert calls == [1, 3]
