@@ -42,8 +42,8 @@ class Part(NamedTuple):
             return self.heads
         if form.head_dim < shape[-1] or len(shape) == 2 or (len(shape) == 3 and not shared[-1]):
             return None
-        is_transposed = len(shape) > 3 and shared[-2] and (not shared[-1] or shape[-2] == 1)
-        return -3 if is_transposed and shape[-3] > 1 else -2
+        is_transposed = len(shape) > 3 and shared[-2] and (not shared[-1] or shape[-2] == 1 < shape[-3])
+        return -3 if is_transposed else -2
 
 
 class Due:

@@ -181,7 +181,7 @@ def test_weights_that_are_stored_in_fp8(patch_first):
 
 
 def test_guidance_can_skip_a_patched_layers_attention():
-    model, inputs = build(wan)
+    model, inputs = build(tiny_diffusers.qwen_image)
     stock, skip = copy.deepcopy(model), LayerSkipConfig([0], skip_attention=False, skip_attention_scores=True)
     for each in (patch(model), stock):
         apply_layer_skip(each, skip)
