@@ -21,6 +21,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from ropekit import Rope
 from ropekit._transformers import following, rotary
 from ropekit._transformers.angles import Rotation
 from ropekit.transformers import patch
@@ -127,7 +128,10 @@ def survey(model_type: str) -> tuple[str, str]:
         return verdicts[-1]
 
     try:
-        with mock.patch.object(following, "_differ_by_rounding", record):
+        with (
+            mock.patch.object(following, "_differ_by_rounding", record),
+            mock.patch.object(Rope, "apply", autospec=True, side_effect=Rope.apply) as apply,
+        ):
             difference = change(run(), stock)
     except Exception as error:
         return "wrong", repr(error)
@@ -148,6 +152,8 @@ def survey(model_type: str) -> tuple[str, str]:
         for module in model.modules()
         if rotary.is_named_rotary(module) and module not in followed and next(module.children(), None) is None
     }
+    if any(call.kwargs.get("q_norm") or call.kwargs.get("k_norm") for call in apply.call_args_list):
+        notes.add("; a QK norm is fused")
     return "patched", f"{difference:.1e}{''.join(sorted(notes))}"
 
 

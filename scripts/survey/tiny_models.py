@@ -186,6 +186,8 @@ def tiny_model(model_type: str) -> nn.Module:
         for name, weight in module.named_parameters(recurse=False):
             if weight.ndim > 1 and (isinstance(module, nn.Linear) or re.search("(up|down)_proj", name)):
                 nn.init.normal_(weight, std=weight.shape[-1] ** -0.5)
+            elif "Norm" in type(module).__name__:  # A fused norm that lost its weight must show too.
+                weight.data += 0.2 * torch.randn_like(weight)
     return model
 
 
