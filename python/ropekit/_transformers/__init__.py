@@ -1,8 +1,8 @@
 """The parts of `ropekit.transformers`.
 
 transformers has no hook for a rotation, but its models share a shape. A rotary module turns position ids into
-tables of cosines and sines, and each attention layer rotates by the tables that it is handed. So only the
-rotary module is patched. It runs its stock code, and returns the same tables without their rounding errors.
+tables of cosines and sines, and each attention layer rotates by the tables that it is handed. So the patch
+is on the rotary module. It runs its stock code, and returns the same tables without their rounding errors.
 
     angles      a rotation, and its tables
     rotary      reads a rotation from a rotary module

@@ -142,6 +142,13 @@ def test_a_decomposed_program_loads_without_ropekit(tmp_path):
     assert_rotated(SPLIT, np.array(printed.split(), np.float32), np.ones((1, 1, 16)), [5])
 
 
+def test_a_decomposed_program_still_writes_its_input():
+    before = torch.randn(3, 4, 16)
+    packed = before.clone()
+    with_torch(Call(lambda x: SPLIT.apply_(x[:, :2], x[:, 2:], 2**30)), (before.clone(),))(packed)
+    assert_rotated(SPLIT, packed.numpy(), before.numpy(), 2**30 + np.arange(3))
+
+
 def test_an_fp8_output_is_scaled_and_saturates():
     def quantise(x, scale):
         out = torch.empty_like(x, dtype=torch.float8_e4m3fn)

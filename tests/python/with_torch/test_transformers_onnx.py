@@ -32,6 +32,12 @@ def test_a_patched_model_stays_exact_in_onnx(export, rope):
     torch.testing.assert_close(far, model(ids, positions), **CLOSE)
 
 
+def test_a_patched_tower_stays_exact_in_onnx():
+    module = next(x for x in patch(tiny("qwen2_vl").model.visual).modules() if "Rotary" in type(x).__name__)
+    inputs = (torch.zeros(1), torch.randint(2**30, (5, 2)))
+    torch.testing.assert_close(tuple(with_onnx(module, inputs)(*inputs)), module(*inputs), rtol=0, atol=1e-6)
+
+
 def test_an_edit_since_the_patch_reaches_onnx():
     model = Logits(patch(tiny("qwen2", num_hidden_layers=1)))
     model.model.model.rotary_emb.inv_freq /= 3
