@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
+
+from ropekit._torch import internals
 
 T = TypeVar("T")
 _MOST_ANSWERS = 4096
@@ -17,7 +18,7 @@ def remembered(probe: Callable[..., T]) -> Callable[..., T]:
     answers: dict[Hashable, T] = {}
 
     def isolated(*question: Hashable) -> T:
-        with _disable_current_modes(), torch.device("cpu"), torch.autocast("cpu", enabled=False):  # type: ignore[no-untyped-call]
+        with internals.without_modes(), torch.device("cpu"), torch.autocast("cpu", enabled=False):
             return torch.no_grad()(probe)(*question)
 
     def answer(*question: Hashable) -> Any:

@@ -5,6 +5,7 @@ the dispatcher, which is slower and gives the same results.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor
@@ -63,6 +64,13 @@ def has_values(x: Tensor) -> bool:
         or may_be_transformed()
         or (x.is_cuda and torch.cuda.is_current_stream_capturing())
     )
+
+
+def without_modes() -> AbstractContextManager[object]:
+    """Gives a context in which tensors are real, even while a tracer or another dispatch mode is on."""
+    from torch.utils._python_dispatch import _disable_current_modes
+
+    return _disable_current_modes()
 
 
 def is_exporting() -> bool:

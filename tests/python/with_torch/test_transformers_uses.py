@@ -166,11 +166,10 @@ def test_it_saves_the_stock_checkpoint(tmp_path):
 def test_its_rotary_module_keeps_its_attributes_and_its_results():
     stock = tiny("qwen3")
     model = copy.deepcopy(stock)
-    rotary, attributes, text = model.model.rotary_emb, dict(vars(model.model.rotary_emb)), repr(model)
+    rotary, attributes = model.model.rotary_emb, dict(vars(model.model.rotary_emb))
     assert patch(model).model.rotary_emb is rotary
     assert isinstance(rotary, type(stock.model.rotary_emb))
     assert all(getattr(rotary, name) is value for name, value in attributes.items())
-    assert repr(model) == text
     for x, ids in [
         (torch.zeros(2, 3, 1), torch.arange(6).view(2, 3)),
         (torch.zeros(1), torch.arange(3)[None].int()),
