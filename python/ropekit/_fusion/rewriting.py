@@ -54,7 +54,8 @@ def rewrite(function: Any, threads: int, with_helpers: bool = True) -> Rewritten
     near = {name: x for name, x in named.items() if getattr(x, "__globals__", None) is function.__globals__}
     helpers = {name: found for name, x in near.items() if (found := rewrite(x, threads, False)) is not None}
     # This saves reading the source of most methods, and of those that only call `self.rope`.
-    names = [x for x in code.co_names if "_" in x or x in function.__globals__]
+    inline = [x for x in code.co_consts if isinstance(x, CodeType) and x.co_name.startswith("<")]
+    names = [x for each in (code, *inline) for x in each.co_names if "_" in x or x in function.__globals__]
     if not (helpers or any(map(_is_rotation_name, [*names, *code.co_varnames, *code.co_freevars]))):
         return None
     if (result := _rewrite_code(code, code.co_filename, frozenset(helpers))) is None:

@@ -126,6 +126,9 @@ class Layer(nn.Module):
         q = self.norm(x)
         return apply_rope(q, angles) + again()
 
+    def in_a_comprehension(self, x, angles):
+        return sum(apply_rope(q, angles) for q in [self.norm(x)])
+
     def with_the_channels_mixed_up(self, x, angles):
         return apply_rope(self.norm(x).transpose(2, 3).reshape(x.shape), angles)
 
