@@ -9,7 +9,7 @@ from torch import Tensor
 import ropekit.torch  # noqa: F401  # Compiled code needs the ops to be registered before it is traced.
 from ropekit._arguments import LayerNorm, Norm, RmsNorm, backends
 from ropekit._fusion.parts import Due, Part
-from ropekit._fusion.rotations import DTYPES, ROPES
+from ropekit._fusion.rotations import DTYPES
 from ropekit._torch import internals
 
 _DEVICES = ("cpu", "cuda") if "cuda" in backends() else ("cpu",)
@@ -76,9 +76,7 @@ def _compute_run(run: list[Part], due: Due, threads: int, outputs: Sequence[Tens
         if heads is not None:
             cos_sin = by_head(cos_sin.squeeze(-2))
         call.update(_table_arguments(cos_sin, inputs[0].shape[:-2]))
-    results = [
-        y.view(x.shape) for x, y in zip(inputs, getattr(ROPES, form.rope_name).apply(**call), strict=False)
-    ]
+    results = [y.view(x.shape) for x, y in zip(inputs, form.rope.apply(**call), strict=False)]
     return [(y.flatten(-2) if heads is None else y.movedim(-2, heads)).to(due.dtype) for y in results]
 
 

@@ -4,6 +4,7 @@ The stand-in has the module's class and settings, but random weights in float32 
 tight whatever the model's dtype and weights, and the module itself is never called.
 """
 
+import inspect
 import operator
 from typing import Any
 
@@ -32,21 +33,28 @@ def read(module: Any, x: Tensor) -> tuple[Norm, torch.dtype] | None:
                 return None
             weights.append(weight)
     # A float stands as its type. torch.compile may not know its value, and it may be edited at any time.
-    settings = tuple(
-        (name, float if type(value) is float else _plain(value))
-        for name, value in module.__dict__.items()
-        if not name.startswith("_")
-    )
     kind = type(module)
+    values = [(name, getattr(module, name)) for name in _names(kind, kind.forward) if name in module.__dict__]
+    settings = tuple([(name, float if type(x) is float else _plain(x)) for name, x in values])
     found = _probe(kind, kind.forward, settings, tuple(parameters), x.ndim, width, x.dtype)
     if found is None:
         return None
     formula, eps, dtype = found
-    return _norm(formula, weights, getattr(module, eps) if isinstance(eps, str) else _USUAL_EPS[eps]), dtype
+    return _norm(formula, weights, getattr(module, eps) if isinstance(eps, str) else eps), dtype
 
 
 def is_hooked(module: nn.Module) -> bool:
     return internals.has_hooks(module) or "forward" in module.__dict__
+
+
+@remembered
+def _names(kind: type[nn.Module], forward: Any) -> tuple[str, ...]:
+    """Lists the attributes that a class's methods may read. torch.compile 2.11 cannot list a module's own."""
+    members: list[Any] = [x for base in kind.__mro__ if base is not nn.Module for x in vars(base).values()]
+    methods = [inspect.unwrap(x.fget if isinstance(x, property) else x) for x in (forward, *members)]
+    codes = [x.__code__ for x in methods if inspect.isfunction(x)]
+    words = [x for code in codes for x in code.co_names + code.co_consts]
+    return tuple(sorted({x for x in words if isinstance(x, str) and x.isidentifier()}))
 
 
 def _plain(value: object) -> object:
@@ -74,8 +82,8 @@ def _probe(
     ndim: int,
     width: int,
     dtype: torch.dtype,
-) -> tuple[str, str | int, torch.dtype] | None:
-    """Gives the formula, the epsilon's attribute or its place in _USUAL_EPS, and the result's dtype."""
+) -> tuple[str, str | float, torch.dtype] | None:
+    """Gives the formula, the epsilon or the name of its attribute, and the result's dtype."""
     generator, stand_in = torch.Generator().manual_seed(0), object.__new__(kind)
     nn.Module.__init__(stand_in)
     floats = {name: 0.01 * (index + 1) for index, (name, value) in enumerate(settings) if value is float}
@@ -98,7 +106,7 @@ def _probe(
     if len(weights) < 2:
         candidates += [("rms", x, weight), ("one_plus_weight", x, weight + len(weights))]
     for formula, centred, gain in candidates:
-        for name, eps in [*floats.items(), *enumerate(_USUAL_EPS)]:
+        for name, eps in [*floats.items(), *zip(_USUAL_EPS, _USUAL_EPS, strict=True)]:
             ours = centred * (centred.square().mean(-1, keepdim=True) + eps).rsqrt() * gain + bias
             # The epsilon may depend on the dtype. Rounding to bfloat16 gives about 0.01.
             if _is_near(theirs, ours, 1e-5) and _is_near(in_its_dtype, ours, 0.05):

@@ -1,16 +1,18 @@
 """Runs a probe once for each question, apart from whatever the caller has turned on."""
 
 from collections.abc import Callable, Hashable
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from ropekit._torch import internals
+from ropekit._torch import compiler_internals
 
 T = TypeVar("T")
 _MOST_ANSWERS = 4096
+# torch.compile cannot look inside a constant result. So that is a name, and the answer is found here.
+_TRACED = SimpleNamespace()
 
 
 def remembered(probe: Callable[..., T]) -> Callable[..., T]:
@@ -18,7 +20,11 @@ def remembered(probe: Callable[..., T]) -> Callable[..., T]:
     answers: dict[Hashable, T] = {}
 
     def isolated(*question: Hashable) -> T:
-        with internals.without_modes(), torch.device("cpu"), torch.autocast("cpu", enabled=False):
+        with (
+            compiler_internals.outside_the_trace(),
+            torch.device("cpu"),
+            torch.autocast("cpu", enabled=False),
+        ):
             return torch.no_grad()(probe)(*question)
 
     def answer(*question: Hashable) -> Any:
@@ -29,7 +35,18 @@ def remembered(probe: Callable[..., T]) -> Callable[..., T]:
             found = answers[key] = torch.compiler.disable(isolated)(*question)
         return found
 
-    return torch.compiler.assume_constant_result(answer)  # type: ignore[no-any-return]
+    @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+    def name_of_answer(*question: Hashable) -> str:
+        found = answer(*question)
+        setattr(_TRACED, name := f"at_{id(found)}", found)
+        return name
+
+    def ask(*question: Hashable) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return getattr(_TRACED, name_of_answer(*question))
+        return answer(*question)
+
+    return ask
 
 
 def identity(value: Hashable) -> Hashable:

@@ -7,7 +7,7 @@ import logging
 import math
 import operator
 from collections.abc import Callable, Sequence
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -20,8 +20,6 @@ from ropekit._rope import Rope
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _LONGEST_SLICE = 512  # The most channels that a Rope turns in one head.
 _USUAL_HEAD = 128
-# torch.compile takes only plain values from a probe, but can look a Rope up by its name.
-ROPES = SimpleNamespace()
 REPORTED: set[str] = set()
 
 
@@ -47,14 +45,14 @@ class Form(NamedTuple):
     """What a function does to operands of one shape, whatever its tables hold.
 
     Attributes:
-        rope_name: That of the Rope which makes the calls, in `ROPES`.
-        head_dim: The Rope's. The last axis may hold several heads.
+        rope: Makes the calls.
+        head_dim: The Rope's, which torch.compile cannot read. The last axis may hold several heads.
         channels: The slice of a head that has each pair's first channel, and the one that has its second.
         shared: For each other axis, whether the angles are the same all along it.
         dtypes: Those of the results, one for each operand.
     """
 
-    rope_name: str
+    rope: Rope
     head_dim: int
     channels: tuple[tuple[int, int, int], ...]
     shared: tuple[bool, ...]
@@ -116,8 +114,8 @@ def form_of(call: Call) -> Form | None:
     # sizes that could be such.
     for is_last_try in (False, True):
         arguments = _describe(call.values, _token_counts(call.values, is_last_try))
-        if (fields := _probe(call.function, call.keywords, arguments, is_last_try)) is not None:
-            return Form(*fields)
+        if (form := _probe(call.function, call.keywords, arguments, is_last_try)) is not None:
+            return form
     return None
 
 
@@ -173,10 +171,10 @@ def _made(description: tuple[Any, ...], generator: torch.Generator) -> Any:
 @remembered
 def _probe(
     function: Callable[..., Any], keywords: tuple[str, ...], arguments: tuple[Any, ...], is_last_try: bool
-) -> tuple[Any, ...] | None:
+) -> Form | None:
     generator = torch.Generator().manual_seed(0)
     try:
-        return tuple(_find_form(Call(function, _made(arguments, generator), keywords), generator))
+        return _find_form(Call(function, _made(arguments, generator), keywords), generator)
     except Exception as error:  # The model's code may refuse these arguments in any way.
         if is_last_try:
             report(function, str(error))
@@ -216,9 +214,7 @@ def _find_form(call: Call, generator: torch.Generator) -> Form:
     interleaved = (start, stop, 2), (start + 1, stop, 2)
     split_half = (start, (start + stop) // 2, 1), ((start + stop) // 2, stop, 1)
     channels = interleaved if rope.pairing == "interleaved" else split_half
-    name = f"{rope.pairing}_{rope.head_dim}_{start}_{stop}"
-    vars(ROPES).setdefault(name, rope)
-    form = Form(name, rope.head_dim, channels, (False,) * (before.ndim - 1), dtypes)
+    form = Form(rope, rope.head_dim, channels, (False,) * (before.ndim - 1), dtypes)
     whole = call.turn([form.one_head(x, 0) for x in operands])[0]
     shared = [torch.equal(whole, whole.narrow(x, 0, 1).expand_as(whole)) for x in range(before.ndim - 1)]
     form = form._replace(shared=tuple(shared))

@@ -19,6 +19,8 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 from torch.utils._python_dispatch import _disable_current_modes
 
+from ropekit._torch import internals
+
 KNOWN_RELEASES = ("2.11", "2.12", "2.13", "2.14", "2.15", "2.16")
 _RELEASE = str(torch.__version__)
 
@@ -45,9 +47,7 @@ def is_traced(tensor: object) -> bool:
 
 def stays_in_this_process() -> bool:
     """Says whether it is torch.compile that is tracing, and not torch.export."""
-    # In torch 2.11, `is_exporting()` is true under both, and only this flag tells them apart.
-    is_exporting = getattr(torch.compiler, "_is_exporting_flag", torch.compiler.is_exporting())
-    return torch.compiler.is_dynamo_compiling() and not is_exporting
+    return torch.compiler.is_dynamo_compiling() and not internals.is_exporting()
 
 
 def traced_value(size: Any) -> int:

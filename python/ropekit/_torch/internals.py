@@ -5,7 +5,6 @@ the dispatcher, which is slower and gives the same results.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor
@@ -66,16 +65,11 @@ def has_values(x: Tensor) -> bool:
     )
 
 
-def without_modes() -> AbstractContextManager[object]:
-    """Gives a context in which tensors are real, even while a tracer or another dispatch mode is on."""
-    from torch.utils._python_dispatch import _disable_current_modes
-
-    return _disable_current_modes()
-
-
 def is_exporting() -> bool:
     """Says whether the call may be going into a program that another runtime will run."""
-    return bool(torch.compiler.is_exporting() or torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+    # In torch 2.11, `is_exporting()` is true under torch.compile too.
+    exports = getattr(torch.compiler, "_is_exporting_flag", torch.compiler.is_exporting())
+    return bool(exports or torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
 
 
 def has_hooks(module: torch.nn.Module) -> bool:

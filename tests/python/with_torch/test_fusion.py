@@ -297,3 +297,15 @@ def test_a_file_that_has_changed_since_it_was_loaded_is_refused(tmp_path, monkey
     (tmp_path / "edited_layer.py").write_text(text.replace("* 2", "+ 2"))
     with pytest.raises(ValueError, match=r"no longer holds the A\.forward"):
         patch(layer)
+
+
+def test_compiled_code_has_the_kernel():
+    def keep(graph, example_inputs):
+        graphs.append(graph)
+        return graph
+
+    layer, graphs = patch(Layer()), []
+    x, angles = torch.randn(2, TOKENS, HEADS, CHANNELS), torch.randn(TOKENS, CHANNELS // 2)
+    compiled = torch.compile(lambda: layer.plain(x, angles), fullgraph=True, backend=keep)
+    torch.testing.assert_close(compiled(), Layer.plain(layer, x, angles))
+    assert "ropekit.rotate" in graphs[0].code
