@@ -19,8 +19,8 @@ from ropekit._fusion import source
 from ropekit._fusion.steps import CASTS, VIEWS, Steps
 
 _NORM = re.compile("norm")
-# `apply_interleaved_mrope` and its like arrange a table.
-_ROTATION = re.compile(r"apply.*(rot|(?<!m)rope)|(rot|rope).*apply|^_?(rope|rotary|rotate)$")
+# A plain `rope`, and `apply_interleaved_mrope`, usually make a table.
+_ROTATION = re.compile(r"apply.*(rot|(?<!m)rope)|(rot|rope).*apply")
 _QUARTER_TURN = re.compile("rotate_(half|every)")  # As in `q * cos + rotate_half(q) * sin`.
 _METADATA = ("shape", "size", "ndim", "dim", "dtype", "device")
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
@@ -53,9 +53,8 @@ def rewrite(function: Any, threads: int, with_helpers: bool = True) -> Rewritten
     named = {name: function.__globals__.get(name) for name in code.co_names if with_helpers}
     near = {name: x for name, x in named.items() if getattr(x, "__globals__", None) is function.__globals__}
     helpers = {name: found for name, x in near.items() if (found := rewrite(x, threads, False)) is not None}
-    # This saves reading the source of most methods, and of those that only call `self.rope`.
     inline = [x for x in code.co_consts if isinstance(x, CodeType) and x.co_name.startswith("<")]
-    names = [x for each in (code, *inline) for x in each.co_names if "_" in x or x in function.__globals__]
+    names = [x for each in (code, *inline) for x in each.co_names]
     if not (helpers or any(map(_is_rotation_name, [*names, *code.co_varnames, *code.co_freevars]))):
         return None
     if (result := _rewrite_code(code, code.co_filename, frozenset(helpers))) is None:
@@ -142,8 +141,7 @@ class _Rewriter(ast.NodeTransformer):
     def operand(self, node: ast.AST) -> ast.expr | None:
         """Gives the first operand of a rotation, which is a call or a sum that has a quarter turn."""
         if isinstance(node, ast.Call) and _ROTATION.search(name := _callee(node)):
-            # `self.rope(x, ids)` makes a table.
-            if name in self.closures or not ("apply" in name or isinstance(node.func, ast.Name)):
+            if name in self.closures:
                 return None
             values = [*node.args, *(x.value for x in node.keywords)]
             return values[0] if len(values) > 1 and not isinstance(values[0], ast.Starred) else None
