@@ -19,7 +19,6 @@ from ropekit._scalars import wrong_type
 from ropekit._torch import capturable, compiler_internals, decomposing, internals, outputs
 from ropekit._torch.ops import CAPTURABLE_SCHEMAS, SCHEMAS, SNAPSHOT
 from ropekit._torch.schema import Schema
-from ropekit.torch import as_tensor
 
 _OPS = {name: schema.op for name, schema in SCHEMAS.items()}
 _CAPTURABLE_OPS = {name: schema.op for name, schema in CAPTURABLE_SCHEMAS.items()}
@@ -159,7 +158,7 @@ def _dispatch(schema: Schema, rope: RopeBase, arguments: Arguments) -> Any:
     if compiler_internals.is_traced(first):
         op, rope_arguments = _CAPTURABLE_OPS[schema.name], capturable.rope_arguments(rope)
     else:
-        op, rope_arguments = _OPS[schema.name], (as_tensor(rope),)
+        op, rope_arguments = _OPS[schema.name], (rope._tensor,)
     if stream is None:
         return op(*rope_arguments, *values.values())
     with on_stream(first, stream):
