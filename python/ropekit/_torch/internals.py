@@ -65,6 +65,23 @@ def has_values(x: Tensor) -> bool:
     )
 
 
+def is_exporting() -> bool:
+    """Says whether the call may be going into a program that another runtime will run."""
+    # In torch 2.11, `is_exporting()` is true under torch.compile too.
+    exports = getattr(torch.compiler, "_is_exporting_flag", torch.compiler.is_exporting())
+    return bool(exports or torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Says whether a call of this module runs hooks of its own."""
+    return bool(
+        module._forward_pre_hooks
+        or module._forward_hooks
+        or module._backward_pre_hooks
+        or module._backward_hooks
+    )
+
+
 def require(condition: Tensor, message: str) -> None:
     """Checks a value that Python cannot read. The CPU raises RuntimeError, and a GPU traps."""
     torch._assert_async(condition, message)
