@@ -57,7 +57,7 @@ inline constexpr Features kShiftGroups =
 inline constexpr Features kNewer = kWithMoreParams | kTwinHeads | kNormAlone | kManyGroups | kTail | kAnyRule;
 inline constexpr Features kAllOlder = kEverything & ~kNewer;
 inline constexpr Features kAllButWords = kAllOlder & ~kActivationsByWords;
-inline constexpr Features kAnyFloats = kFusedFp8 | kFusedTokenScaled | kLatent | kLayerNorm | kConvertedCache;
+inline constexpr Features kAnyFloats = kFusedFp8 | kFusedTokenScaled | kLatent | kConvertedCache;
 inline constexpr Features kAnyGroups = kNvfp4 | kDsV4 | kLatent | kNormAfter | kCacheByWords | kManyPairs;
 
 // A call takes the first instance that has all that it needs, so the leanest come first.
