@@ -27,10 +27,10 @@ void normalize(std::vector<Head>& heads, const Operand& operand, DType dtype) {
 // An operand's results for one token, unrounded.
 std::vector<Head> transform(const Spec& spec, const RotateProblem& problem, const Operand& operand,
                             const Factors& factors, int64_t batch, int64_t seq) {
-  std::vector<Head> heads;
+  std::vector<Head> heads(operand.heads);
   for (int h = 0; h < operand.heads; ++h) {
-    heads.push_back(problem.shifts() ? load_keys(operand, {batch, seq, h})
-                                     : load_head(operand.in.at(batch, seq, h), problem.dtype, operand.dim));
+    heads[h] = problem.shifts() ? load_keys(operand, {batch, seq, h})
+                                : load_head(operand.in.at(batch, seq, h), problem.dtype, operand.dim);
   }
   if (operand.norm.order == NormOrder::before_rotation) normalize(heads, operand, problem.dtype);
   for (int h = 0; &operand != &problem.v && h < operand.heads; ++h)
