@@ -79,6 +79,17 @@ ropekit_status ropekit_rope_get_info(const ropekit_rope* rope, ropekit_rope_info
   return guarded(error, [&] { checked_struct(info, "info") = describe(required(rope, "rope")); });
 }
 
+ropekit_status ropekit_rope_get_scaling(const ropekit_rope* rope, ropekit_scaling* scaling,
+                                        ropekit_error* error) {
+  return guarded(error, [&] {
+    ropekit_scaling& result = checked_struct(scaling, "scaling");
+    result = required(rope, "rope").scaling;
+    result.struct_size = sizeof result;
+    result.short_factor = rope->short_factor.data();
+    result.long_factor = rope->long_factor.data();
+  });
+}
+
 ropekit_status ropekit_rope_serialize(const ropekit_rope* rope, void* bytes, size_t capacity, size_t* size,
                                       ropekit_error* error) {
   return guarded(error, [&] { copy_out(serialize(required(rope, "rope")), bytes, capacity, size); });

@@ -90,6 +90,10 @@ ropekit_rope make_rope(const ropekit_rope_options& options) {
   ropekit_rope rope;
   rope.scheme = scaling.scheme;
   rope.theta = options.theta;
+  rope.scaling = scaling;
+  rope.short_factor.assign(scaling.short_factor, scaling.short_factor + scaling.short_factor_count);
+  rope.long_factor.assign(scaling.long_factor, scaling.long_factor + scaling.long_factor_count);
+  rope.scaling.short_factor = rope.scaling.long_factor = nullptr;
   rope.min_valid_length = spectrum.min_valid_length;
   rope.max_valid_length = spectrum.max_valid_length;
   // Adding zero turns -0 into 0, so that equal Ropes serialize alike.

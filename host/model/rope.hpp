@@ -18,9 +18,12 @@ struct ropekit_rope {
   ropekit_scheme scheme = ROPEKIT_SCHEME_DEFAULT;
   int64_t min_valid_length = 1;
   int64_t max_valid_length = ropekit::detail::kAnyLength;
-  // This is the base before scaling, or zero if the frequencies were given. It is no part of the Rope's
-  // value.
+  // The rest says what the Rope was built from, and is no part of its value. `theta` is the base before
+  // scaling, or zero if the frequencies were given. The two lists stand for the pointers of `scaling`.
   double theta = 0;
+  ropekit_scaling scaling{};
+  std::vector<double> short_factor;
+  std::vector<double> long_factor;
 };
 
 namespace ropekit::detail {

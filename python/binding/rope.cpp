@@ -32,6 +32,30 @@ Rope create(int head_dim, Pairing pairing, double theta, int rotary_dim, int rot
   return scaling_json ? Rope::from_parameters(options, *scaling_json) : Rope(options);
 }
 
+// Gives the fields that are set, under the names that they have in a config's rope_parameters.
+nb::dict scaling_of(const Rope& rope) {
+  const ropekit_scaling scaling = rope.scaling();
+  nb::dict fields;
+  const auto add = [&](const char* key, auto value) {
+    if (value != decltype(value){}) fields[key] = std::move(value);
+  };
+  fields["rope_type"] = ropekit_scheme_name(scaling.scheme);
+  add("factor", scaling.factor);
+  add("original_max_position_embeddings", scaling.original_max_position_embeddings);
+  add("alpha", scaling.alpha);
+  add("beta_fast", scaling.beta_fast);
+  add("beta_slow", scaling.beta_slow);
+  add("mscale", scaling.mscale);
+  add("mscale_all_dim", scaling.mscale_all_dim);
+  if (scaling.no_truncate != 0) fields["truncate"] = false;
+  add("low_freq_factor", scaling.low_freq_factor);
+  add("high_freq_factor", scaling.high_freq_factor);
+  add("short_factor", std::vector(scaling.short_factor, scaling.short_factor + scaling.short_factor_count));
+  add("long_factor", std::vector(scaling.long_factor, scaling.long_factor + scaling.long_factor_count));
+  add("partial_rotary_factor", scaling.partial_rotary_factor);
+  return fields;
+}
+
 // `config` is a path as bytes, or JSON as a str. A file that cannot be read is the OSError of its errno.
 template <class FromPath, class FromJson>
 auto load_config(nb::handle config, const ConfigOptions& options, FromPath from_path, FromJson from_json) {
@@ -68,6 +92,7 @@ void bind_rope(nb::module_& module) {
       .def_prop_ro("pairing", &Rope::pairing)
       .def_prop_ro("scheme", [](const Rope& rope) { return name(rope.scheme()); })
       .def_prop_ro("theta", &Rope::theta)
+      .def_prop_ro("scaling", scaling_of)
       .def_prop_ro("attention_factor", &Rope::attention_factor)
       .def_prop_ro("slowest_quarter_period", &Rope::slowest_quarter_period)
       .def_prop_ro("inv_freq", &Rope::inv_freq)

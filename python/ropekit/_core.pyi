@@ -21,6 +21,7 @@ class Rope:
     pairing: Pairing
     scheme: str
     theta: float
+    scaling: dict[str, Any]
     attention_factor: float
     slowest_quarter_period: float
     inv_freq: list[float]

@@ -24,10 +24,11 @@ from ropekit._model import (
     native_pairing,
     short_list,
 )
+from ropekit._parameters import to_parameters
 from ropekit._rope_calls import RopeCalls
 from ropekit._scalars import choice, int32, integer, optional, real, text, wrong_type
 
-_PICKLE_VERSION = 2
+_PICKLE_VERSION = 3
 
 
 class Rope(RopeCalls, DecayCalls):
@@ -163,19 +164,35 @@ class Rope(RopeCalls, DecayCalls):
         """Bytes that are equal exactly when two Ropes are, and that later releases can read."""
         return self._native.serialize()
 
+    def to_parameters(self) -> dict[str, Any]:
+        """The `rope_parameters` that transformers reads as this rotation, in a config of the same head.
+
+        An NTK alpha becomes the theta that it amounts to, and so does dynamic NTK past the trained length.
+        The pairing, the direction and `rotary_offset` belong to a model's code, and are left out.
+
+        Raises:
+            ValueError: transformers has no such scheme, as for a Rope that is axial, or that came from
+                `inv_freq` or from bytes.
+        """
+        return to_parameters(self._properties)
+
     def rotary_only(self) -> Self:
         """The same rotation for a head that is just the rotary slice, as MLA stores it."""
-        return type(self).__new__(type(self))._adopt(self._native.rotary_only(), self.theta)
+        rope = type(self).__new__(type(self))._adopt(self._native.rotary_only(), self.theta)
+        rope._properties.scaling = self._properties.scaling
+        return rope
 
-    def __getstate__(self) -> tuple[int, bytes, float | None]:
-        return _PICKLE_VERSION, self.to_bytes(), self.theta
+    def __getstate__(self) -> tuple[int, bytes, float | None, dict[str, Any]]:
+        return _PICKLE_VERSION, self.to_bytes(), self.theta, self._properties.scaling
 
     def __setstate__(self, state: bytes | tuple[Any, ...]) -> None:
-        if isinstance(state, bytes):  # Version 1 holds the bytes alone.
-            state = (_PICKLE_VERSION, state, None)
-        if state[0] != _PICKLE_VERSION:
+        if isinstance(state, bytes):  # Version 1 holds the bytes alone, and version 2 has no scaling.
+            state = (1, state, None)
+        if state[0] > _PICKLE_VERSION:
             raise ValueError(f"this Rope was pickled as version {state[0]}; upgrade ropekit to load it")
         self._adopt(_core.deserialize(state[1]), state[2])
+        if state[0] >= 3:
+            self._properties.scaling = state[3]
 
     def __eq__(self, other: object) -> bool:
         return self._text == other._text if isinstance(other, Rope) else NotImplemented

@@ -248,5 +248,5 @@ def test_theta_is_the_base_before_scaling_and_no_part_of_the_value(rope, theta):
 
 def test_a_pickle_from_a_later_release_says_so():
     _, *fields = Rope(8, pairing="split_half").__getstate__()
-    with pytest.raises(ValueError, match="version 3; upgrade ropekit"):
-        Rope.__new__(Rope).__setstate__((3, *fields, "more"))
+    with pytest.raises(ValueError, match="version 4; upgrade ropekit"):
+        Rope.__new__(Rope).__setstate__((4, *fields, "more"))

@@ -78,6 +78,11 @@ ROPEKIT_API void ropekit_rope_destroy(ropekit_rope* rope);
 ROPEKIT_API ropekit_status ropekit_rope_get_info(const ropekit_rope* rope, ropekit_rope_info* info,
                                                  ropekit_error* error);
 
+/* Gives the scaling that `rope` was built with, which is unset for a Rope from `inv_freq` or from bytes. The
+ * caller sets `struct_size` first, and the arrays live as long as the Rope. */
+ROPEKIT_API ropekit_status ropekit_rope_get_scaling(const ropekit_rope* rope, ropekit_scaling* scaling,
+                                                    ropekit_error* error);
+
 /* Writes the Rope as bytes that later releases can read. Two Ropes give the same bytes exactly when they are
  * equal. `*size` receives the number of bytes; pass a NULL `bytes` to learn only that. */
 ROPEKIT_API ropekit_status ropekit_rope_serialize(const ropekit_rope* rope, void* bytes, size_t capacity,

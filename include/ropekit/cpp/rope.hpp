@@ -197,6 +197,13 @@ class Rope {
     return base;
   }
 
+  // Returns the scaling that this Rope was built with. See ropekit_rope_get_scaling.
+  [[nodiscard]] ropekit_scaling scaling() const {
+    auto raw = detail::sized<ropekit_scaling>();
+    detail::call(ropekit_rope_get_scaling, get(), &raw);
+    return raw;
+  }
+
   friend bool operator==(const Rope& a, const Rope& b) { return a.serialize() == b.serialize(); }
   friend bool operator!=(const Rope& a, const Rope& b) { return !(a == b); }
 

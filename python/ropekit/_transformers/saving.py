@@ -4,9 +4,9 @@ The model gets a copy of its config, since other models may have been built from
 another, with its own rotation, as `_ropekit_config`. That is the one that the stock rotary code then reads.
 """
 
+import contextlib
 import copy
 import gc
-import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -17,11 +17,9 @@ import torch
 import transformers
 from torch import nn
 
-from ropekit._rope import Rope
+from ropekit._parameters import Parameters
 from ropekit._transformers import following, rotary
 from ropekit._transformers.following import Reading
-
-Parameters = dict[str, Any]  # A config's `rope_parameters`, for one layer type.
 
 # The keys that belong to one scheme or another. Any other, such as `mrope_section`, outlives the scheme.
 _SCHEME_KEYS = {
@@ -35,8 +33,9 @@ _SCHEME_KEYS = {
         "low_freq_factor",
         "high_freq_factor",
     ),
-    *("short_factor", "long_factor", "short_mscale", "long_mscale"),
+    *("short_factor", "long_factor", "short_mscale", "long_mscale", "rope_theta"),
 }
+_SHAPE_KEYS = ("partial_rotary_factor", "mrope_section", "mrope_interleaved")
 # No loader knows this scheme, so a config that is written by some other route cannot be read wrongly.
 _UNDESCRIBED = "undescribed_ropekit_rope"
 
@@ -160,59 +159,43 @@ def _rewrite(owner: Any, module: nn.Module, layer_type: str | None) -> bool:
     )
     if "llama_4_scaling_beta" in own:  # The layers read the length for this scale on Q, whatever the scheme.
         kept["original_max_position_embeddings"] = length
-    schemes = _schemes(_chosen_readings(module)[layer_type], own, length)
-    for parameters in (own, *(x | kept | {"rope_theta": x["rope_theta"]} for x in schemes)):
+    # The head and its axes are the model's, whatever those of the Rope were.
+    schemes = (
+        {key: x[key] for key in x if key not in _SHAPE_KEYS or x["rope_type"] == "proportional"}
+        for x in _schemes(_chosen_readings(module)[layer_type], length)
+    )
+    for parameters in (own, *(x | kept for x in schemes)):
         _write(owner.config, layer_type, parameters)
         if _reloads(owner, [(module, layer_type)], owner._ropekit_config):
             return True
     return False
 
 
-def _schemes(reading: Reading, own: Parameters, length: int) -> Iterator[Parameters]:
-    """Gives parameters that may describe a rotation, the most usual first. A Rope does not keep its own."""
-    rotation = reading.rotation
+def _schemes(reading: Reading, length: int) -> Iterator[Parameters]:
+    """Gives parameters that may describe a rotation: those of the chosen Rope, and then a last resort."""
+    rotation, rope = reading.rotation, reading.chosen
+    with contextlib.suppress(ValueError):
+        if rope is not None:
+            yield rope.to_parameters()
+            yield {"rope_type": "default", "rope_theta": rope.theta}  # Dynamic NTK starts with no scaling.
     inv_freq, pairs = np.array(rotation.inv_freq), len(rotation.inv_freq)
     if not (inv_freq > 0).all():
         return
-    # NTK scaling gives the frequencies of another theta, which the ratio of two pairs shows.
-    implied = float(f"{(inv_freq[0] / inv_freq[min(1, pairs - 1)]) ** pairs:.10g}")
-    thetas = [x for x in dict.fromkeys((reading.chosen_theta or 0, implied)) if 1 < x < np.inf]
-    lengths = [length, *(2**power for power in range(4, 25))]
-    for theta in thetas:
-        slowed_by = theta ** (-np.arange(pairs) / pairs) / inv_freq
-        scaled = {"rope_theta": theta, "factor": float(f"{slowed_by[-1]:.9g}")}
-        usual: list[Parameters] = [
-            {"rope_type": "default", "rope_theta": theta},
-            {"rope_type": "linear", **scaled},
-        ]
-        for scheme in (
-            {"rope_type": "yarn"},
-            {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0},
-        ):
-            usual += [scheme | scaled | {"original_max_position_embeddings": x} for x in lengths]
-        matching = (x for x in usual if _has_frequencies(x, inv_freq))
-        yield from itertools.islice(matching, 2)  # Each costs a trial, and later ones only repeat these.
-        yield own | {"rope_theta": theta}
     # LongRoPE has a factor for each pair. With the same ones at every length, it describes any frequencies.
-    theta = reading.chosen_theta or 2.0  # A low base keeps the factors of arbitrary frequencies in range.
+    # A low base keeps the factors of arbitrary frequencies in range.
+    theta = (rope.theta if rope is not None else None) or 2.0
     slowed_by = theta ** (-np.arange(pairs) / pairs) / inv_freq
-    yield {
-        "rope_type": "longrope",
-        "rope_theta": theta,
-        "short_factor": slowed_by.tolist(),
-        "long_factor": slowed_by.tolist(),
-        "factor": 1.0,
-        "attention_factor": rotation.attention_factor,
-        "original_max_position_embeddings": length,
-    }
-
-
-def _has_frequencies(parameters: Parameters, inv_freq: Any) -> bool:
-    try:
-        rope = Rope(2 * len(inv_freq), pairing="split_half", scaling=parameters)
-    except ValueError:
-        return False
-    return np.allclose(rope.inv_freq, inv_freq, rtol=1e-7, atol=0)
+    # Where each layer type has its own rotation, transformers fails on a second call past LongRoPE's length.
+    for switch_at in (length, 2**31):
+        yield {
+            "rope_type": "longrope",
+            "rope_theta": theta,
+            "short_factor": slowed_by.tolist(),
+            "long_factor": slowed_by.tolist(),
+            "factor": 1.0,
+            "attention_factor": rotation.attention_factor,
+            "original_max_position_embeddings": switch_at,
+        }
 
 
 def _reloads(owner: Any, wanted: Iterable[tuple[nn.Module, str | None]], own: Any = None) -> bool:

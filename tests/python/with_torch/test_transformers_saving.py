@@ -30,10 +30,17 @@ DYNAMIC = {"rope_type": "dynamic", "factor": 2.0, "original_max_position_embeddi
     ("name", "chosen", "scheme"),
     [
         ("llama", rope(theta=30), "default"),
-        ("llama", rope(scaling=LLAMA3 | {"rope_theta": 50.0, "high_freq_factor": 3.0}), "longrope"),
+        ("llama", rope(scaling=LLAMA3 | {"rope_theta": 50.0, "high_freq_factor": 3.0}), "llama3"),
         ("llama dynamic", rope(scaling=DYNAMIC, seq_len=40), "default"),
         ("qwen2", rope(scaling={"rope_type": "linear", "factor": 3.0}), "linear"),
         ("qwen2", rope(scaling=YARN), "yarn"),
+        (
+            "qwen2",
+            rope(scaling=YARN | {"beta_fast": 2.0, "truncate": False, "attention_factor": 1.3}),
+            "yarn",
+        ),
+        ("qwen2", rope(scaling={"rope_type": "ntk_alpha", "alpha": 5.0}), "default"),
+        ("qwen2", rope(scaling={"rope_type": "proportional", "partial_rotary_factor": 0.5}), "proportional"),
         ("qwen2", rope(scaling=LLAMA3 | {"original_max_position_embeddings": 256}), "llama3"),
         ("qwen2", rope(inv_freq=[0.1, 0.7, 0.3, 0.2, 0.9, 0.01, 0.5, 0.4], attention_factor=1.2), "longrope"),
         ("phi3", rope(8, theta=30), "default"),
@@ -56,9 +63,20 @@ def test_a_saved_model_reloads_with_the_chosen_rope(name, chosen, scheme, tmp_pa
     assert Rope.from_config(tmp_path).inv_freq == pytest.approx(chosen.inv_freq)
 
 
-@pytest.mark.parametrize("chosen", [rope(8, theta=30), {"full_attention": rope(8, scaling=YARN)}])
+@pytest.mark.parametrize(
+    "chosen",
+    [
+        rope(8, theta=30),
+        {"full_attention": rope(8, scaling=YARN)},
+        {"full_attention": rope(8, scaling=LLAMA3 | {"high_freq_factor": 3.0})},
+        {"full_attention": rope(8, inv_freq=[0.1, 0.7, 0.3, 0.2])},
+    ],
+)
 def test_each_layer_type_is_described(chosen, tmp_path):
-    assert_reloads_as_it_runs(patch(tiny("gemma3_text"), rope=chosen), tmp_path)
+    model = patch(tiny("gemma3_text"), rope=chosen)
+    reloaded = assert_reloads_as_it_runs(model, tmp_path)
+    for _ in range(2):  # These are past the trained length.
+        torch.testing.assert_close(logits_from(reloaded, 70), logits_from(model, 70), **CLOSE)
 
 
 @pytest.mark.parametrize("name", ["qwen2", "qwen2_vl"])
