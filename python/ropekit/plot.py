@@ -3,6 +3,7 @@
 pyplot is not used, so nothing needs a display or is kept alive: call `figure.savefig(path)`.
 """
 
+import itertools
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from ropekit._decay import STATISTICS, shape_of
 from ropekit._rope import Rope
 from ropekit._scalars import choice, integer, wrong_type
 
-__all__ = ["angle_error", "decay", "overview", "scores"]
+__all__ = ["angle_error", "decay", "head_kernel", "overview", "scores"]
 
 _LOGITS = "Scores are logits, not attention weights or usable context."
 _MAX_POINTS = 2**22  # A longer curve takes matplotlib minutes, and shows no more.
@@ -233,6 +234,53 @@ def decay(
     panels[-1].set(xlabel=f"distance from the query at {query:,}")
     _legend_above(panels[0], panels[0].lines, list(named))
     return figure
+
+
+def head_kernel(
+    layer: Any,
+    head: int,
+    ropes: Rope | Mapping[str, Rope] | None = None,
+    num_keys: int = 8192,
+    bucket_size: int | None = None,
+    *,
+    sinks: int = 1,
+) -> Figure:
+    """One head's own position kernel: the score of its mean q and mean k by distance, a curve for each Rope.
+
+    Args:
+        layer: A Layer from `ropekit.transformers.capture`. Its text may be far shorter than `num_keys`.
+        head: The query head.
+        ropes: One Rope, or several by their labels; by default the layer's.
+        num_keys: The number of distances. A layer with a window has no more than that.
+        bucket_size: By default what gives 128 buckets.
+        sinks: The first tokens, whose q and k are unlike the others and are left out of the means.
+    """
+    if not all(hasattr(layer, name) for name in ("q", "k", "rope", "scale", "window", "index")):
+        raise wrong_type("layer", layer, "a Layer from ropekit.transformers.capture")
+    tokens, heads, _ = layer.q.shape
+    for name, value, count in (("head", head, heads), ("sinks", sinks, tokens)):
+        if not 0 <= integer(name, value) < count:
+            raise ValueError(f"{name} is {value}, but must be from 0 to {count - 1} for this layer")
+    named = _by_label("ropes", layer.rope if ropes is None else ropes)
+    for rope, name in itertools.product(
+        named.values(), ("head_dim", "rotary_dim", "rotary_offset", "pairing")
+    ):
+        if (given := getattr(rope, name)) != (own := getattr(layer.rope, name)):
+            raise ValueError(f"a Rope has {name} {given}, but the layer's has {own}")
+    q, k = layer.q[sinks:, head].mean(0), layer.k[sinks:, head * layer.k.shape[1] // heads].mean(0)
+    content = f"the mean q and k of head {head} in layer {layer.index}, over {tokens - sinks:,} tokens"
+    num_keys = min(integer("num_keys", num_keys), layer.window or num_keys)
+    return decay(
+        named,
+        num_keys,
+        bucket_size,
+        content=content,
+        statistic="mean",
+        q=q,
+        k=k,
+        causal=True,
+        scale=layer.scale,
+    )
 
 
 def _mean_bound(rope: Rope, first: NDArray[np.int64], last: NDArray[np.int64]) -> NDArray[np.float64]:

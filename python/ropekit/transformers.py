@@ -19,9 +19,10 @@ from ropekit._transformers import (
 )
 from ropekit._transformers.capturing import Capture
 from ropekit._transformers.describing import Layer
+from ropekit._transformers.extending import extend
 from ropekit._transformers.following import Follower, Reading
 
-__all__ = ["Capture", "Layer", "capture", "patch", "unpatch"]
+__all__ = ["Capture", "Layer", "capture", "extend", "patch", "unpatch"]
 
 Model = TypeVar("Model", bound=nn.Module)
 T = TypeVar("T")

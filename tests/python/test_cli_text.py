@@ -2,7 +2,7 @@
 
 import pytest
 
-from ropekit.cli.attention.text import Text
+from ropekit.cli.text import Text
 
 
 def word_lengths(text):

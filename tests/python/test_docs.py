@@ -75,7 +75,7 @@ def test_the_study_of_attention_runs_up_to_the_download_of_its_model(request, mo
         raise DownloadError(name)
 
     monkeypatch.setattr("ropekit.cli.attention.study.Checkpoint", download)
-    monkeypatch.setattr("ropekit.cli.attention.local_path", lambda _: ".")
+    monkeypatch.setattr("ropekit.cli.studies.local_path", lambda _: ".")
     make_text, study = re.findall(r"^\$ (.*)", blocks("docs/attention.md", "console")[0], re.MULTILINE)
     subprocess.run(make_text.replace("python", shlex.quote(sys.executable), 1), shell=True, check=True)
     assert len(Path("reference.txt").read_text(encoding="utf-8").split()) > 2048

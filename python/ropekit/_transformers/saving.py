@@ -102,6 +102,11 @@ def restore(modules: Iterable[nn.Module]) -> None:
                     vars(model)["save_pretrained"] = save.replaced
 
 
+def is_described(config: Any) -> bool:
+    """Says whether a patched model's config gives the rotation that it runs with."""
+    return _UNDESCRIBED not in json.dumps(config.rope_parameters)
+
+
 def _wanted(modules: Iterable[nn.Module]) -> list[tuple[nn.Module, str | None]]:
     return [(module, layer_type) for module in modules for layer_type in _chosen_readings(module)]
 

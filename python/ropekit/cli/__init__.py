@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, NoReturn, TextIO
 
 import ropekit
-from ropekit.cli import attention, decay, inspect, plot, theta, verify
+from ropekit.cli import attention, context, decay, inspect, plot, theta, verify
 from ropekit.cli.interrupts import end_on_ctrl_c
 from ropekit.cli.output import printable
 
@@ -26,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="ropekit", description="Inspect, check and draw rotary position embeddings.")
     parser.add_argument("--version", action="version", version=f"ropekit {ropekit.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    for module in (inspect, verify, decay, theta, plot, attention):
+    for module in (inspect, verify, decay, theta, plot, attention, context):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
         command.set_defaults(run=module.run)

@@ -22,6 +22,8 @@ _SCHEMES = {
 _TABLE_ROWS = (
     "theta",
     "scheme",
+    "trained_length",
+    "length_before_scaling",
     "pairing",
     "head_dim",
     "rotary_dim",
@@ -45,8 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    ropes = models.load(args)
-    facts = [_facts(label, rope, args.limit) for label, rope in ropes.items()]
+    loaded = models.load_models(args, args.seq_len)
+    ropes = {label: model.rope for label, model in loaded.items()}
+    facts = [_facts(label, *model, args.limit) for label, model in loaded.items()]
     if args.json:
         print_json({"limit": args.limit, "models": facts})
         return 0
@@ -65,13 +68,15 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _facts(label: str, rope: Rope, limit: int) -> dict[str, Any]:
+def _facts(label: str, rope: Rope, trained_length: int | None, limit: int) -> dict[str, Any]:
     # A longer distance needs a longer sequence, which the model would give another rotation.
     limit = min(limit, rope.valid_lengths[1])
     return {
         "model": label,
         "theta": rope.theta,
         "scheme": rope.scheme,
+        "trained_length": trained_length,
+        "length_before_scaling": rope._properties.scaling.get("original_max_position_embeddings"),
         "pairing": rope.pairing,
         "head_dim": rope.head_dim,
         "rotary_dim": rope.rotary_dim,

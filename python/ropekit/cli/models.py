@@ -1,18 +1,36 @@
 """The options that name the rotations a command works on: configs, plain thetas, or both."""
 
 import argparse
+import contextlib
 import itertools
 import json
 import zlib
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ropekit import Rope, layer_types
-from ropekit._model import PAIRINGS, read_once
+from ropekit._model import PAIRINGS, Config, read_once
 
 _OPTIONS_WITHOUT_CONFIG = ("head_dim", "rotary_dim", "rotary_offset", "scaling")
 _OPTIONS_OF_A_CONFIG = ("layer_type", "tower", "ignore", "with_theta", "with_scaling")
+
+
+class Model(NamedTuple):
+    rope: Rope
+    trained_length: int | None = None
+
+
+class _Scalings(argparse.Action):
+    """Takes JSON objects for as long as they come. Any word after them is a config."""
+
+    def __call__(self, parser: Any, args: argparse.Namespace, words: Any, flag: str | None = None) -> None:
+        count = 1 + len(list(itertools.takewhile(lambda word: word.lstrip().startswith("{"), words[1:])))
+        try:
+            args.with_scaling = [*(args.with_scaling or []), *map(json_object, words[:count])]
+        except argparse.ArgumentTypeError as error:
+            raise argparse.ArgumentError(self, str(error)) from error
+        args.later_configs = [*getattr(args, "later_configs", []), *words[count:]]
 
 
 def whole_number(text: str) -> int:
@@ -65,10 +83,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--with-scaling",
-        type=json_object,
-        action="append",
+        nargs="+",
+        action=_Scalings,
         metavar="JSON",
-        help="rope_parameters in place of every config's scaling, or {} for none; it may be repeated",
+        help="each rope_parameters in place of every config's scaling, or {} for none",
     )
 
 
@@ -79,7 +97,8 @@ def load(args: argparse.Namespace, length: int | None = None) -> dict[str, Rope]
     """
     # A length out of range is left for the command to refuse, in the words of its own option.
     default = None if length is None else min(max(length, 1), 2**62)
-    ropes = _load(args, default if args.seq_len is None else args.seq_len)
+    models = load_models(args, default if args.seq_len is None else args.seq_len)
+    ropes = {label: model.rope for label, model in models.items()}
     for label, rope in ropes.items():
         if default is not None and default > rope.valid_lengths[1]:
             raise ValueError(
@@ -89,27 +108,41 @@ def load(args: argparse.Namespace, length: int | None = None) -> dict[str, Rope]
     return ropes
 
 
-def _load(args: argparse.Namespace, seq_len: int | None) -> dict[str, Rope]:
+def load_models(args: argparse.Namespace, seq_len: int | None) -> dict[str, Model]:
+    """Works like `load`, for a sequence of `seq_len`, and keeps each config's trained length."""
+    configs = [*args.configs, *getattr(args, "later_configs", [])]
     plain = {
         name: value for name in _OPTIONS_WITHOUT_CONFIG if (value := getattr(args, name, None)) is not None
     }
     thetas = getattr(args, "theta", None)
-    if args.configs and plain and not thetas:
+    if configs and plain and not thetas:
         name = next(iter(plain))
         advice = "; --with-scaling replaces a config's" if name == "scaling" else ""
         raise ValueError(f"{_flag(name)} does not apply to a config{advice}")
     for name in _OPTIONS_OF_A_CONFIG:
-        if getattr(args, name, None) is not None and not args.configs:
+        if getattr(args, name, None) is not None and not configs:
             raise ValueError(f"{_flag(name)} needs a config")
-    ropes: dict[str, Rope] = {}
-    labels = {config: _label(config) for config in args.configs}  # A pipe that is named twice is read once.
+    models: dict[str, Model] = {}
+    labels = {config: _label(config) for config in configs}  # A pipe that is named twice is read once.
     for config, label in labels.items():
-        ropes |= _from_config(
+        models |= _from_config(
             config, label if [*labels.values()].count(label) == 1 else config, args, seq_len
         )
-    if thetas or not args.configs:
-        ropes |= _from_thetas(thetas, {"pairing": args.pairing or "split_half", "seq_len": seq_len} | plain)
-    return ropes
+    if thetas or not configs:
+        models |= _from_thetas(thetas, {"pairing": args.pairing or "split_half", "seq_len": seq_len} | plain)
+    return models
+
+
+def trained_length(config: Config, **options: Any) -> int | None:
+    """Gives a config's max_position_embeddings, under whichever key its family has for that, if any.
+
+    The loader shows it as the length up to which dynamic NTK would leave the model alone.
+    """
+    dynamic = {"rope_type": "dynamic", "factor": 1.0}
+    for kind in layer_types(config, **options) or [None]:
+        with contextlib.suppress(ValueError):
+            return Rope.from_config(config, kind, scaling=dynamic, **options).valid_lengths[1]
+    return None
 
 
 def _flag(name: str) -> str:
@@ -123,14 +156,15 @@ def _label(config: str) -> str:
     )
 
 
-def _from_config(config: str, label: str, args: argparse.Namespace, seq_len: int | None) -> dict[str, Rope]:
+def _from_config(config: str, label: str, args: argparse.Namespace, seq_len: int | None) -> dict[str, Model]:
     try:
         source = read_once(config)
         options = {"pairing": args.pairing, "tower": args.tower, "ignore": args.ignore or ()}
         kinds = [args.layer_type] if args.layer_type is not None else layer_types(source, **options)
+        trained = trained_length(source, **options)
         return {
-            (f"{label} ({kind})" if kind else label) + suffix: Rope.from_config(
-                source, kind, seq_len, **options, **override
+            (f"{label} ({kind})" if kind else label) + suffix: Model(
+                Rope.from_config(source, kind, seq_len, **options, **override), trained
             )
             for kind in kinds or [None]
             for suffix, override in overrides_of(args).items()
@@ -164,9 +198,9 @@ def _scaling_label(scaling: dict[str, Any]) -> str:
     return " ".join(words) or "no scaling"
 
 
-def _from_thetas(thetas: list[float] | None, options: dict[str, Any]) -> dict[str, Rope]:
+def _from_thetas(thetas: list[float] | None, options: dict[str, Any]) -> dict[str, Model]:
     if thetas and options.get("scaling", {}).get("rope_theta") is not None:
         raise ValueError("--theta is given, and so is a rope_theta in --scaling")
     options = {"head_dim": 128} | options
     ropes = [Rope(theta=theta, **options) for theta in thetas] if thetas else [Rope(**options)]
-    return {f"theta {rope.theta:,.15g}": rope for rope in ropes}
+    return {f"theta {rope.theta:,.15g}": Model(rope) for rope in ropes}

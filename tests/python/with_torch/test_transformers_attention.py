@@ -16,8 +16,8 @@ import torch
 import transformers
 from tqdm import tqdm
 
-from ropekit.cli import attention, main
-from ropekit.cli.attention import figure, loading, study
+from ropekit.cli import checkpoint, main, studies
+from ropekit.cli.attention import figure
 from tiny_transformers import YARN, tiny
 
 IDS = random.Random(0).choices(range(3, 60), k=40)
@@ -171,7 +171,7 @@ def test_the_figure_joins_only_neighbouring_layers(run, monkeypatch):
 
 
 def test_progress_goes_to_standard_error(run, monkeypatch):
-    monkeypatch.setattr(study, "tqdm", lambda **options: tqdm(**options | {"delay": 0, "mininterval": 0}))
+    monkeypatch.setattr("tqdm.tqdm", lambda **options: tqdm(**options | {"delay": 0, "mininterval": 0}))
     captured = run("llama --theta 10 --json")
     assert "4/4" in captured.err
     assert run("llama --theta 10 --json --quiet") == (captured.out, "")
@@ -185,7 +185,7 @@ def test_a_bom_and_crlf_change_nothing(run):
 
 @pytest.fixture
 def no_weights(monkeypatch):
-    monkeypatch.setattr(loading.Checkpoint, "model", lambda *_: pytest.fail("the weights were loaded"))
+    monkeypatch.setattr(checkpoint.Checkpoint, "model", lambda *_: pytest.fail("the weights were loaded"))
 
 
 @pytest.mark.usefixtures("no_weights")
@@ -239,7 +239,7 @@ def test_a_model_of_another_kind_is_refused_from_its_config(run, family, message
 
 
 def test_a_missing_package_names_the_extra(run, monkeypatch):
-    monkeypatch.setattr(attention, "find_spec", lambda name: None if name == "matplotlib" else name)
+    monkeypatch.setattr(studies, "find_spec", lambda name: None if name == "matplotlib" else name)
     assert "matplotlib: install ropekit[attention]" in refusal(run, "llama -o a.png")
 
 

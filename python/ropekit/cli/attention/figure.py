@@ -21,14 +21,16 @@ _AS_TYPED = {"parse_math": False, "usetex": False}
 def draw(study: Study, by: str) -> Figure:
     by = "head" if by == "head" else "layer"
     map_rows = -(-len(study.runs) // _MAPS_IN_A_ROW)
-    heights = [3.2 + 0.2 * len(study.runs), 3.3 * map_rows, 3.2]
+    heights = [3.2 + 0.2 * len(study.runs), 3.3 * map_rows, 3.2, *([3.2] if study.kernel_edges else [])]
     figure = Figure(figsize=(10, sum(heights) + 0.6), dpi=100, layout="constrained")
     figure.suptitle(textwrap.fill(printable(study.subject), 100), **_AS_TYPED)
     figure.supxlabel(textwrap.fill(study.method, 150), fontsize="small", color="0.3")
-    top, middle, bottom = figure.subfigures(3, 1, squeeze=False, height_ratios=heights).flat
+    top, middle, bottom, *more = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights).flat
     _draw_comparison(top, study)
     _draw_maps(middle, study, by, map_rows)
     _draw_pairs(bottom, study, by)
+    for part in more:
+        _draw_kernels(part, study, by)
     return figure
 
 
@@ -91,6 +93,18 @@ def _draw_pairs(part: SubFigure, study: Study, by: str) -> None:
         axes.set(xlabel="wavelength (dashed: the text's length)", ylim=(-0.5, len(rows) - 0.5))
         _label_layers(axes, groups)
     part.colorbar(colors, ax=panels, label="% of squared length")
+
+
+def _draw_kernels(part: SubFigure, study: Study, by: str) -> None:
+    """A softmax ignores a head's offset, so each curve starts from zero."""
+    axes = part.subplots()
+    for i, run in enumerate(study.runs):
+        for groups, width, alpha in ((run.groups(by), 0.6, 0.3), (run.groups("model"), 2.2, 1)):
+            logits = np.array([group.kernel for group in groups])
+            axes.plot((logits - logits[:, :1]).T, color=f"C{i}", linewidth=width, alpha=alpha)
+    axes.set_xticks(range(len(study.kernel_buckets)), study.kernel_buckets, fontsize="small", rotation=20)
+    axes.set(title=f"f. The logit of mean q and k, for each {by} and for all (thick)")
+    axes.set(xlabel="distance", ylabel="change from the first bucket")
 
 
 def _cell_sides(wavelengths: Sequence[float]) -> list[float]:

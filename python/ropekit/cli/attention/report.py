@@ -22,7 +22,8 @@ def _medians(group: Group) -> dict[str, float]:
 
 def _print_json(study: Study, by: str) -> None:
     def means(group: Group) -> Row:
-        return {"sink": group.sink, "mass": group.mass, **_medians(group)}
+        kernel = {"kernel": group.kernel} if study.kernel_edges else {}
+        return {"sink": group.sink, "mass": group.mass, **_medians(group), **kernel}
 
     def row(group: Group) -> Row:
         window = {"window": group.heads[0].window} if group.place else {}
@@ -46,6 +47,10 @@ def _print_csv(study: Study, by: str, pairs: bool) -> None:
         lead = {"rotation": run.label, "perplexity": run.perplexity, **group.place}
         if pairs:
             rows += [lead | asdict(pair) for pair in group.pairs()]
+        elif study.kernel_edges:
+            rows.append(
+                lead | {f"logit_from_{a}": x for a, x in zip(study.kernel_edges, group.kernel, strict=False)}
+            )
         else:
             # A spreadsheet would read a name such as 1-3 as a date.
             mass = {f"from_{edge}": value for edge, value in zip(study.edges, group.mass, strict=True)}
@@ -76,10 +81,15 @@ def _print_text(study: Study, by: str, pairs: bool) -> None:
             for pair in group.pairs():
                 shares = {"q %": _percent(pair.q_share), "k %": _percent(pair.k_share)}
                 rows.append({**lead, "pair": pair.pair, "wavelength": _length(pair.wavelength), **shares})
+        elif study.kernel_edges:
+            logits = [None if math.isnan(x) else f"{x:.2f}" for x in group.kernel]
+            rows.append({**lead, **dict(zip(study.kernel_buckets, logits, strict=True))})
         elif group.place:
             rows.append({**lead, **mass(group)})
     if rows:
-        print()
+        print(
+            "\nThe mean logit at each distance, from each head's mean q and k." if study.kernel_edges else ""
+        )
         print_rows(rows, text_columns=int(several))
 
 

@@ -1,5 +1,6 @@
 """What a study measured for each head, and the means of that over heads and layers."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ class Head:
     has_plain_channels: bool
     q_share: Floats
     k_share: Floats
+    kernel: Floats  # The logit of its mean q and k in each of the kernel's buckets, or NaN past its window.
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,12 @@ class Group:
     @property
     def mass(self) -> list[float]:
         return [float(x) for x in np.mean([head.mass for head in self.heads], 0)]
+
+    @property
+    def kernel(self) -> list[float]:
+        """Averages each bucket over the heads that reach it."""
+        logits = np.ma.masked_invalid([head.kernel for head in self.heads])
+        return [float(x) for x in logits.mean(0).filled(np.nan)]
 
     def pairs(self) -> list[Pair]:
         """Lists the pairs from fast to slow. Layers that rotate differently each bring their own."""
@@ -96,6 +104,7 @@ class Study:
     queries: int
     sinks: int
     edges: list[int]
+    kernel_edges: list[int] | None  # The last of these ends the last bucket.
     layers: list[int] | None
     heads: list[int] | None
     runs: list[Run]
@@ -103,8 +112,11 @@ class Study:
     @property
     def buckets(self) -> list[str]:
         """Names each bucket by its distances."""
-        closed = zip(self.edges, self.edges[1:], strict=False)
-        return [*(f"{a}" if b == a + 1 else f"{a}-{b - 1}" for a, b in closed), f"{self.edges[-1]}+"]
+        return [*_closed_buckets(self.edges), f"{self.edges[-1]}+"]
+
+    @property
+    def kernel_buckets(self) -> list[str]:
+        return _closed_buckets(self.kernel_edges or [])
 
     @property
     def subject(self) -> str:
@@ -119,3 +131,7 @@ class Study:
             queries += f", {name} {' '.join(map(str, chosen))}" if chosen else ""
         sink = {0: "no token", 1: "the first token"}.get(self.sinks, f"the first {self.sinks:,} tokens")
         return f"Means over {queries}, in {self.dtype}. The sink is {sink}."
+
+
+def _closed_buckets(edges: Sequence[int]) -> list[str]:
+    return [f"{a}" if b == a + 1 else f"{a}-{b - 1}" for a, b in itertools.pairwise(edges)]

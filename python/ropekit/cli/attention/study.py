@@ -1,21 +1,20 @@
 """Runs a model on a text once for each rotation, and measures each layer as the model reaches it."""
 
 import argparse
-import os
-import sys
+import itertools
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from ropekit import Rope
-from ropekit.cli.attention.loading import Checkpoint
 from ropekit.cli.attention.results import Floats, Head, Run, Study
-from ropekit.cli.attention.text import Text
-from ropekit.cli.models import overrides_of
+from ropekit.cli.checkpoint import Checkpoint
+from ropekit.cli.studies import given_rotations, progress_bar
+from ropekit.cli.text import Text
 from ropekit.transformers import Layer, capture, patch
 
 
@@ -31,30 +30,25 @@ def carry_out(args: argparse.Namespace, text: Text) -> Study:
         raise ValueError(f"{args.text} is too short: a perplexity needs 2 tokens, and it has {tokens}")
     if args.sinks >= tokens:
         raise ValueError(f"--sinks is {args.sinks:,}, but the text has only {tokens:,} tokens")
-    overrides = {
-        words.removeprefix(" with "): change for words, change in overrides_of(args).items() if words
-    }
-    rotations = checkpoint.rotations(overrides, args.layer_type, args.ignore or (), tokens)
-
-    if args.threads is not None:
-        torch.set_num_threads(min(args.threads, os.cpu_count() or 1))
+    longest = max(tokens, args.kernel or 0)
+    rotations = checkpoint.rotations(given_rotations(args), args.layer_type, args.ignore or (), longest)
+    model = checkpoint.model(args.dtype, args.threads)
     threads = torch.get_num_threads()
-    model = checkpoint.model(args.dtype)
 
-    edges = args.edges or [0, *(4**power for power in range(32) if 4**power < tokens - args.sinks)]
+    def edges_below(end: int) -> list[int]:
+        return args.edges or [0, *(4**power for power in range(32) if 4**power < end)]
+
+    edges = edges_below(tokens - args.sinks)
+    kernel_edges = args.kernel and [*(x for x in edges_below(args.kernel) if x < args.kernel), args.kernel]
     count = min(args.queries or tokens, tokens)
     # Each query stands in the middle of an equal stretch of the text.
     queries = [(2 * stretch + 1) * tokens // (2 * count) for stretch in range(count)]
-    measure = partial(_measure, edges=edges, queries=queries, sinks=args.sinks, threads=threads)
+    measure = partial(
+        _measure, edges=edges, queries=queries, sinks=args.sinks, kernel_edges=kernel_edges, threads=threads
+    )
     runs = []
-    with tqdm(
-        total=checkpoint.layers and checkpoint.layers * len(rotations),
-        unit="layer",
-        file=sys.stderr,
-        disable=args.quiet,
-        leave=False,
-        delay=1,
-        mininterval=0.1 if sys.stderr.isatty() else 10,
+    with progress_bar(
+        checkpoint.layers and checkpoint.layers * len(rotations), "layer", args.quiet
     ) as progress:
 
         def each(layer: Layer) -> list[Head]:
@@ -69,11 +63,16 @@ def carry_out(args: argparse.Namespace, text: Text) -> Study:
                 raise ValueError("--layers and --heads leave no attention head")
             runs.append(Run(label, got.perplexity, heads))
     about = checkpoint.label, args.text.name, args.dtype, tokens, truncated, count, args.sinks, edges
-    return Study(*about, args.layers, args.heads, runs)
+    return Study(*about, kernel_edges, args.layers, args.heads, runs)
 
 
 def _measure(
-    layer: Layer, edges: Sequence[int], queries: Sequence[int], sinks: int, threads: int
+    layer: Layer,
+    edges: Sequence[int],
+    queries: Sequence[int],
+    sinks: int,
+    kernel_edges: Sequence[int] | None,
+    threads: int,
 ) -> list[Head]:
     rope = layer.rope
     got = rope.attention_mass(
@@ -82,6 +81,7 @@ def _measure(
     mass, sink = np.array(got.mass.tolist()), got.sink.tolist()
     # A sink's q and k are unlike any other token's, so they are left out.
     q_share, k_share = (_shares(x[sinks:], rope) for x in (layer.q, layer.k))
+    q_mean, k_mean = (x[sinks:].mean(0).cpu().numpy() for x in (layer.q, layer.k))
     group = len(q_share) // len(k_share)
     wavelengths, plain = tuple(abs(rope.wavelengths).tolist()), rope.rotary_dim < rope.head_dim
     return [
@@ -95,9 +95,21 @@ def _measure(
             plain,
             q_share[h],
             k_share[h // group],
+            _kernel(layer, q_mean[h], k_mean[h // group], kernel_edges or (), threads),
         )
         for h in range(len(q_share))
     ]
+
+
+def _kernel(layer: Layer, q: Any, k: Any, edges: Sequence[int], threads: int) -> Floats:
+    """Gives the mean score of `q` and `k` at the distances between each two edges, or NaN past the window."""
+    means = np.full(max(len(edges) - 1, 0), np.nan)
+    for bucket, (start, end) in enumerate(itertools.pairwise(edges)):
+        if start < (end := min(end, layer.window or end)):
+            # The keys from position 0 on lie at just these distances from the query, and all in one bucket.
+            got = layer.rope.buckets(end - start, end - 1, end, q, k, scale=layer.scale, threads=threads)
+            means[bucket] = got.mean[0]
+    return means
 
 
 def _shares(x: Tensor, rope: Rope) -> Floats:

@@ -1,17 +1,28 @@
 """Reads the text of a study, and cuts its first tokens."""
 
+import io
 from collections.abc import Callable
+from pathlib import Path
 from typing import TextIO
 
 # A cut through a word changes the tokens near it, so the cut lies this many tokens past the last one used.
 _SPARE_TOKENS = 64
 
 
+def language_reference() -> TextIO:
+    """Opens a text that every Python has: the Python Software Foundation's language reference."""
+    from pydoc_data.topics import topics
+
+    file = io.StringIO("\n".join(dict.fromkeys(topics.values())))
+    file.name = "Python's language reference"
+    return file
+
+
 class Text:
     """An open file or pipe, which is read only as far as is needed. Making one checks its start."""
 
     def __init__(self, file: TextIO) -> None:
-        self._file, self._read = file, ""
+        self._file, self._read, self.name = file, "", Path(file.name).name
         characters = 2**14
         while len(self._first(characters)) == characters and self._read.isspace():
             characters *= 2

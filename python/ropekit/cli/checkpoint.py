@@ -1,6 +1,8 @@
 """Loads a checkpoint's config, tokenizer and weights, and builds the rotations to compare on it."""
 
+import contextlib
 import copy
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -9,7 +11,6 @@ from typing import Any
 
 import torch
 import transformers
-from torch import nn
 
 from ropekit import Rope, layer_types
 from ropekit.transformers import patch
@@ -33,6 +34,9 @@ class Checkpoint:
         text_config = self._config.get_text_config()
         self.layers: int | None = getattr(text_config, "num_hidden_layers", None)
         self.heads: int | None = getattr(text_config, "num_attention_heads", None)
+        self.vocabulary: int = text_config.vocab_size
+        self.dtype: torch.dtype | None = text_config.dtype or self._config.dtype
+        self.section = next((key for key, x in vars(self._config).items() if x is text_config), None)
 
     def _load(self, part: str, loader: Any, **options: Any) -> Any:
         try:
@@ -50,13 +54,15 @@ class Checkpoint:
             raise ValueError(f"{self._name} has no tokenizer")
         return lambda text: tokenizer(text, verbose=False)["input_ids"]
 
-    def model(self, dtype: str) -> nn.Module:
+    def model(self, dtype: str, threads: int | None) -> Any:
+        if threads is not None:
+            torch.set_num_threads(min(threads, os.cpu_count() or 1))
         model, found = self._load(
             "weights", transformers.AutoModelForCausalLM, dtype=dtype, output_loading_info=True
         )
         if missing := sorted(found["missing_keys"]):  # transformers has filled these with random values.
             raise ValueError(f"{self._name} lacks {len(missing):,} of its weights, such as {missing[0]}")
-        return model.to(self._device)  # type: ignore[no-any-return]
+        return model.to(self._device)
 
     def rotations(
         self,
@@ -66,7 +72,7 @@ class Checkpoint:
         tokens: int,
     ) -> dict[str, Rotation]:
         """Gives the model's own rotation, and one for each set of from_config's keywords, by their labels."""
-        rotations: dict[str, Rotation] = {"as trained": None}
+        rotations: dict[str, Rotation] = {"as trained": self._own_rotation(ignore, tokens)}
         kinds = layer_types(self._config, ignore=ignore) if overrides else []
         if layer_type is not None and layer_type not in kinds:
             advice = f"the model's are {', '.join(kinds)}" if kinds else "the model has one rotation"
@@ -80,6 +86,15 @@ class Checkpoint:
                 raise ValueError(f"{label}: {error}") from error
         self._check_fit(rotations)
         return rotations
+
+    def _own_rotation(self, ignore: Sequence[str], tokens: int) -> Rotation:
+        """Holds dynamic NTK or LongRoPE at its rotation for `tokens`, however few of them a call has."""
+        with contextlib.suppress(ValueError):  # The loaded model may run with a config that is refused.
+            kinds = layer_types(self._config, ignore=ignore) or [""]
+            ropes = {x: Rope.from_config(self._config, x or None, tokens, ignore=ignore) for x in kinds}
+            if any(rope.scheme in ("dynamic", "longrope") for rope in ropes.values()):
+                return ropes.get("", ropes)
+        return None
 
     def _check_fit(self, rotations: Mapping[str, Rotation]) -> None:
         """Patches a model that has no weights, so that a refusal does not wait for a download."""
