@@ -77,6 +77,24 @@ def test_a_configs_theta_and_scaling_are_replaced_in_every_combination(run):
     assert captured.err == ""
 
 
+@pytest.mark.parametrize("command", ["inspect --limit 9", "decay --keys 9", "verify"])
+@pytest.mark.usefixtures("without_torch")
+def test_several_scalings_follow_one_flag_and_a_config_may_follow_them(run, command):
+    linear = """'{"rope_type": "linear", "factor": 4}'"""
+    repeated = run(f"{command} llama-3.1-8b --with-scaling {{}} --with-scaling {linear}").out
+    assert "no scaling" in repeated
+    assert "linear factor=4" in repeated
+    assert run(f"{command} llama-3.1-8b --with-scaling {{}} {linear}").out == repeated
+    assert run(f"{command} --with-scaling {{}} {linear} llama-3.1-8b").out == repeated
+
+
+def test_inspect_shows_the_trained_length_under_any_key(run):
+    Path("gptj.json").write_text(json.dumps({"model_type": "gptj", "n_positions": 777}))
+    models = strict_json(run("inspect llama-3.1-8b gptj.json --theta 1e4 --limit 9 --json").out)["models"]
+    lengths = [(x["trained_length"], x["length_before_scaling"]) for x in models]
+    assert lengths == [(131072, 8192), (777, None), (None, None)]
+
+
 def test_scalings_that_differ_only_within_a_list_are_told_apart(run):
     scalings = [LONGROPE["rope_scaling"] | {"short_factor": [factor] * 48} for factor in (1, 2)]
     Path("phi.json").write_text(json.dumps(LONGROPE))

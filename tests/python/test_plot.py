@@ -1,4 +1,5 @@
 import io
+from types import SimpleNamespace
 
 import matplotlib
 import numpy as np
@@ -140,3 +141,19 @@ def test_a_label_is_drawn_as_it_is_written(text):
 def test_a_figure_too_large_to_read_is_refused():
     with pytest.raises(ValueError, match="positions is 1000000"):
         plot.overview(ROPE, 10**6)
+
+
+def test_a_heads_kernel_scores_its_mean_q_and_the_mean_k_that_it_reads():
+    q, k = np.random.default_rng(0).standard_normal((2, 9, 4, 64), np.float32)
+    layer = SimpleNamespace(q=q, k=k[:, :2], rope=ROPE, scale=0.3, window=None, index=5)
+    ropes = {"own": ROPE, "other": Rope(64, pairing="split_half", theta=50)}
+    lines = plot.head_kernel(layer, 2, ropes, 4000, 100).axes[0].lines
+    for line, rope in zip(lines, ropes.values(), strict=True):
+        scores = rope.scores(4000, 3999, q[1:, 2].mean(0), k[1:, 1].mean(0), scale=0.3)
+        assert_allclose(line.get_ydata(), scores[::-1].reshape(40, 100).mean(1), 0, 1e-5)
+    layer.window = 20
+    assert plot.head_kernel(layer, 0).axes[0].lines[0].get_xdata()[-1] == 19
+    with pytest.raises(ValueError, match="head is 4"):
+        plot.head_kernel(layer, 4)
+    with pytest.raises(ValueError, match="pairing interleaved, but the layer's has split_half"):
+        plot.head_kernel(layer, 0, Rope(64, pairing="interleaved"))

@@ -1,5 +1,6 @@
 """Finds the rotated keys in a transformers cache, and converts them from one rotation to another."""
 
+import inspect
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -22,7 +23,7 @@ _PLAIN_LAYERS = {
     *("DynamicLayer", "DynamicSlidingWindowLayer", "StaticLayer", "StaticSlidingWindowLayer"),
     *("LinearAttentionLayer", "LinearAttentionAndFullAttentionLayer"),
     *("LinearAttentionAndSlidingWindowAttentionLayer", "LinearAttentionAndStaticFullAttentionLayer"),
-    "LinearAttentionAndStaticSlidingWindowAttentionLayer",
+    *("LinearAttentionAndStaticSlidingWindowAttentionLayer", "DummyLayer"),
 }
 _PROBE_POSITIONS = (0, 1, 2, 5)
 
@@ -49,6 +50,11 @@ class Place:
             inv_freq=[self.direction * frequency for frequency in rotation.inv_freq],
             attention_factor=rotation.attention_factor if self.is_scaled else 1,
         )
+
+
+def cache_keyword(model: nn.Module) -> str:
+    """Gives the name of a model's cache among its arguments and outputs, which differs between releases."""
+    return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
 
 
 def check_cache(cache: Any) -> None:
@@ -167,7 +173,7 @@ def _fill(
         decoder.eval()
         with rotary.register_forward_hook(tables, with_kwargs=True), torch.no_grad():
             inputs = {"input_ids": ids, "position_ids": positions, "attention_mask": torch.ones_like(ids)}
-            decoder.forward(**inputs, past_key_values=cache, use_cache=True)
+            decoder.forward(**inputs, **{cache_keyword(decoder): cache}, use_cache=True)
     except (AttributeError, KeyError, TypeError) as error:
         raise ValueError(f"it does not run on token ids with a DynamicCache ({error!r})") from error
     finally:

@@ -90,6 +90,7 @@ def extend(
         decoder.register_forward_pre_hook(extension.before, with_kwargs=True),
         decoder.register_forward_hook(extension.after, with_kwargs=True),
     ]
+    extension.hooks += [KeptCache(x) for x in model.modules() if KeptCache.is_needed(x)]
     vars(module)["_ropekit"] = extension
     classes.move(module, classes.rotary_class(stock))
     return model
@@ -101,6 +102,25 @@ def remove(model: nn.Module) -> None:
         if isinstance(extension := vars(module).get("_ropekit"), Extension):
             for hook in extension.hooks:
                 hook.remove()
+
+
+class KeptCache:
+    """Stops Phi's `generate` from dropping its cache at LongRoPE's switch, which is all its method adds."""
+
+    _METHOD = "prepare_inputs_for_generation"
+
+    @classmethod
+    def is_needed(cls, model: nn.Module) -> bool:
+        code = getattr(inspect.unwrap(getattr(type(model), cls._METHOD, len)), "__code__", None)
+        return code is not None and "original_max_position_embeddings" in code.co_names
+
+    def __init__(self, model: nn.Module) -> None:
+        self.model = model
+        plain = getattr(transformers.GenerationMixin, self._METHOD)
+        vars(model)[self._METHOD] = functools.partial(plain, model)
+
+    def remove(self) -> None:
+        vars(self.model).pop(self._METHOD, None)
 
 
 def _find_rotary(model: nn.Module) -> tuple[Any, nn.Module, dict[str | None, rotary.Source]]:
@@ -233,7 +253,7 @@ class Extension(Follower):
     def before(self, decoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Converts the cache's keys, if the new tokens take a sequence to another rotation."""
         given = _by_name(decoder, args, kwargs)
-        if (cache := given.get("past_key_values")) is None:
+        if (cache := given["cache"]) is None:
             return
         cached_keys.check_cache(cache)
         seen = int(cache.get_seq_length())
@@ -252,7 +272,7 @@ class Extension(Follower):
         """Gives a History to a cache that the model has made for itself."""
         given = _by_name(decoder, args, kwargs)
         for cache in output.values() if isinstance(output, Mapping) else output:
-            if isinstance(cache, transformers.Cache) and cache is not given.get("past_key_values"):
+            if isinstance(cache, transformers.Cache) and cache is not given["cache"]:
                 positions = _positions(given, 0)
                 vars(cache)["_ropekit"] = History(positions, self._rotations(positions))
 
@@ -285,8 +305,10 @@ class Extension(Follower):
 
 
 def _by_name(decoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Gives the arguments of a call. The cache is under "cache", whichever of its names the caller used."""
     names = inspect.signature(decoder.forward).parameters if args else ()
-    return dict(zip(names, args, strict=False)) | kwargs
+    given = dict(zip(names, args, strict=False)) | kwargs
+    return given | {"cache": given.get("past_key_values") if given.get("cache") is None else given["cache"]}
 
 
 def _positions(given: Mapping[str, Any], seen: int) -> Tensor:

@@ -1,7 +1,9 @@
 """Tiny random transformers models, and inputs for them."""
 
 import copy
+import json
 
+import tokenizers
 import torch
 import transformers
 
@@ -84,6 +86,18 @@ def tiny(name, **overrides):
     }
     config = transformers.Qwen2VLConfig(text_config=settings, vision_config=vision, **tokens)
     return transformers.Qwen2VLForConditionalGeneration(config).eval()
+
+
+def save(model, folder):
+    """Writes a checkpoint whose tokenizer reads "w7" as token 7."""
+    words = {"?": 0, "\n": 60} | {f"w{token}": token for token in range(1, 60)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, unk_token="?"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Split(
+        tokenizers.Regex(r"[^ \n]+|\n"), "removed", True
+    )
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "TokenizersBackend"}))
+    model.save_pretrained(folder)
 
 
 def prompts(length=10, device="cpu"):

@@ -11,30 +11,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tokenizers
 import torch
 import transformers
 from tqdm import tqdm
 
 from ropekit.cli import checkpoint, main, studies
 from ropekit.cli.attention import figure
-from tiny_transformers import YARN, tiny
+from tiny_transformers import YARN, save, tiny
 
 IDS = random.Random(0).choices(range(3, 60), k=40)
 TEXT = " ".join(f"w{token}" for token in IDS[:20]) + "\n" + " ".join(f"w{token}" for token in IDS[20:])
 IDS.insert(20, 60)  # The line break.
 PLAIN = {"rope_type": "default", "rope_theta": 1e3}
-
-
-def save(model, folder):
-    words = {"?": 0, "\n": 60} | {f"w{token}": token for token in range(1, 60)}
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, unk_token="?"))
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Split(
-        tokenizers.Regex(r"[^ \n]+|\n"), "removed", True
-    )
-    tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "TokenizersBackend"}))
-    model.save_pretrained(folder)
 
 
 @pytest.fixture(scope="module")
@@ -152,6 +140,41 @@ def test_pairs_show_the_wavelength_that_a_head_uses(run, name, channels, pair, w
     assert head["q_wavelength"] == (pytest.approx(math.tau * wavelength) if pair else None)
 
 
+def test_a_kernel_is_the_models_mean_logit_where_content_is_constant(run):
+    """With one token throughout, the first layer's q and k are their own means."""
+    Path("a.txt").write_text("w7 " * 12)
+    got = json.loads(run("llama --by head --layers 0 --theta 50 --kernel 100 --json -o a.svg").out)
+    assert got["kernel_edges"] == [0, 1, 4, 16, 64, 100]
+    for one, theta in zip(got["runs"], (1e3, 50.0), strict=True):
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            "llama", attn_implementation="eager", rope_parameters=PLAIN | {"rope_theta": theta}
+        )
+        with torch.no_grad():
+            logits = (
+                model(torch.full((1, 100), 7), output_attentions=True).attentions[0][0, :, -1].log().flip(1)
+            )
+        want = torch.stack([x.mean(1) for x in logits.tensor_split([1, 4, 16, 64], 1)], 1)
+        kernels = np.array([row["kernel"] for row in one["rows"]])
+        np.testing.assert_allclose(kernels - kernels[:, :1], want - want[:, :1], atol=1e-3)
+    assert "The logit of mean q and k" in Path("a.svg").read_text()
+
+
+def test_a_kernel_ends_at_the_window(run):
+    *_, names, sliding, full = run("gemma --kernel 1e6 --edges 0 4 16").out.splitlines()
+    assert names.split() == ["layer", "0-3", "4-15", "16-999999"]
+    assert (sliding.split()[-1], sliding.split().count("-"), full.split().count("-")) == ("-", 1, 0)
+    (row,) = csv.DictReader(io.StringIO(run("gemma --kernel 1e6 --edges 0 4 16 --by model --csv").out))
+    assert f"{float(row['logit_from_16']):.2f}" == full.split()[-1]
+
+
+def test_a_kernel_of_dynamic_ntk_has_the_rotation_of_its_length(run):
+    Path("ntk").mkdir()
+    save(tiny("llama dynamic"), Path("ntk"))
+    theta = 1e3 * (1 + 2 * (600 / 12 - 1)) ** (16 / 14)
+    own, fixed = json.loads(run(f"ntk --kernel 600 --theta {theta} --scaling {{}} --json").out)["runs"]
+    assert own["kernel"] == pytest.approx(fixed["kernel"], abs=1e-4)
+
+
 def test_the_figure_keeps_a_name_as_text(run):
     Path("gemma").rename(r"$\wrong$")
     run(r"'$\wrong$' --theta 10 --by head -o a.svg")
@@ -217,6 +240,8 @@ def test_a_bad_text_is_named(run, data, message):
         ("llama -o a.jpeg", ".png"),
         ("llama --edges 1 2", "rise from 0"),
         ("llama --queries 0", "--queries is 0"),
+        ("llama --kernel 0", "--kernel is 0"),
+        ("llama --kernel 1e10", "2^31"),
         ("llama --sinks 41", "only 41 tokens"),
         ("llama --layers 2", "0 to 1"),
         ("llama --heads -1", "0 to 3"),

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from ropekit._transformers.cached_keys import cache_keyword
 from ropekit.cli.context.results import PARTS, Scores
 
 _NEEDLE = 24  # Its first sixth is the cue, and the rest is to be copied.
@@ -46,7 +47,7 @@ def probe_tokens(length: int) -> int:
 
 def lay_out(length: int, text: Sequence[int], vocabulary: Sequence[int], seed: int, dense: bool) -> Document:
     """Gives a document that ends at `length`, with tokens of `text` in order and needles of `vocabulary`."""
-    size, chance = min(_NEEDLE, length // (4 * PARTS)), random.Random(seed)
+    size, chance = min(_NEEDLE, max(length // (8 * PARTS), 2)), random.Random(seed)
     needles = [chance.choices(vocabulary, k=size) for _ in range(PARTS)]
     ids, positions, prose, copies, starts = list[int](), list[int](), [], [], []
     unread = iter(text)
@@ -61,7 +62,8 @@ def lay_out(length: int, text: Sequence[int], vocabulary: Sequence[int], seed: i
     for part, needle in enumerate(needles, 1):
         put(needle, at + size)
         starts.append(at)
-        end = length * part // PARTS - (PARTS * size if part == PARTS else 0)
+        # The copies come last, and each later part needs room for its needle and two tokens of text.
+        end = min(length * part // PARTS, length - PARTS * size - (PARTS - part) * (size + 2))
         room = end - at - size
         count = room if dense else min(room, _PASSAGE)
         prose.append(put([next(unread) for _ in range(count)], end)[min(count, _PASSAGE) // 4 :])
@@ -96,18 +98,18 @@ def read(model: Any, document: Document, advance: Callable[[int], object]) -> tu
     ids, positions = document.ids, document.positions
     tokens, places = (torch.tensor(x, device=model.device) for x in (ids, positions))
     losses, hits, cache = torch.zeros(len(ids)), torch.zeros(len(ids), dtype=torch.bool), None
-    has_gaps = positions[-1] >= len(ids)
+    has_gaps, keyword = positions[-1] >= len(ids), cache_keyword(model)
     for start in range(0, len(ids) - 1, _TOKENS_AT_ONCE):
         end = min(start + _TOKENS_AT_ONCE, len(ids) - 1)
         output = model(
             input_ids=tokens[None, start:end],
             position_ids=places[None, start:end],
             attention_mask=_masks(model, document, places[:end]) if has_gaps else None,
-            past_key_values=cache,
             use_cache=not has_gaps,
+            **{keyword: cache},
         )
         cache, logits, following = (
-            output.past_key_values,
+            output.get(keyword),
             output.logits[0].float(),
             tokens[start + 1 : end + 1],
         )

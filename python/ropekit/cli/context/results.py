@@ -72,15 +72,19 @@ class Study:
         return "no config gives it" if candidate.parameters is None else None
 
     def ranked(self, dense: bool) -> list[Candidate]:
-        """Lists those that hold up. Among the best at their worst distance, the lowest loss leads."""
+        """Lists those that hold up, by retrieval at their worst distance and then by their losses."""
         holding = [
             (scores, x)
             for x in self.candidates
             if (scores := x.dense if dense else x.probe) and not self.fault(x, dense)
         ]
         best = max((min(scores.copied) for scores, _ in holding), default=0)
-        holding.sort(key=lambda x: (max(best - _NOISE - min(x[0].copied), 0), fmean(x[0].loss)))
-        return [candidate for _, candidate in holding]
+
+        def rank(scores: Scores, candidate: Candidate) -> tuple[float, float]:
+            shortfall = max(best - _NOISE - min(scores.copied), 0)
+            return shortfall, fmean(scores.loss) + math.log(candidate.short_perplexity)
+
+        return [candidate for _, candidate in sorted(holding, key=lambda x: rank(*x))]
 
     @property
     def is_dense(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ropekit._transformers.cached_keys import cache_keyword
 from ropekit._transformers.saving import is_described
 from ropekit.cli.checkpoint import Checkpoint
 from ropekit.cli.context import reading
@@ -100,7 +101,8 @@ def carry_out(args: argparse.Namespace, plan: Plan, text: Text) -> Study:
 @torch.no_grad()
 def _cached_values(model: Any, length: int) -> int:
     """Counts the values in the keys and values of one sequence, from the cache that one token leaves."""
-    cache = model(torch.zeros((1, 1), dtype=torch.int64, device=model.device), use_cache=True).past_key_values
+    token = torch.zeros((1, 1), dtype=torch.int64, device=model.device)
+    cache = model(token, use_cache=True)[cache_keyword(model)]
     return sum(
         (layer.keys.numel() + layer.values.numel()) * min(length, getattr(layer, "sliding_window", length))
         for layer in cache.layers
