@@ -168,7 +168,8 @@ class Rope(RopeCalls, DecayCalls):
         """The `rope_parameters` that transformers reads as this rotation, in a config of the same head.
 
         An NTK alpha becomes the theta that it amounts to, and so does dynamic NTK past the trained length.
-        The pairing, the direction and `rotary_offset` belong to a model's code, and are left out.
+        Within it the scheme stays, and transformers takes that length from `max_position_embeddings`. The
+        pairing, the direction and `rotary_offset` belong to a model's code, and are left out.
 
         Raises:
             ValueError: transformers has no such scheme, as for a Rope that is axial, or that came from

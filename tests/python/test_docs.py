@@ -39,7 +39,7 @@ def words(text, number=float):
         *ROOT.glob("README.md"),
         *(
             ROOT / f"docs/{name}.md"
-            for name in ("attention", "engines", "python", "torch", "transformers", "vllm")
+            for name in ("attention", "context", "engines", "python", "torch", "transformers", "vllm")
         ),
     ],
     ids=lambda page: page.name,

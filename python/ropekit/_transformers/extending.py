@@ -134,14 +134,15 @@ def _find_rotary(model: nn.Module) -> tuple[Any, nn.Module, dict[str | None, rot
             ]
         if all(sources):
             found.append((module, {x.layer_type: x for x in sources if x is not None}))
-    if len(found) != 1:
+    plain = [(module, x) for module, x in found if not any(source.rows for source in x.values())]
+    if found and not plain:
+        raise ValueError("this model's positions have several axes (M-RoPE), but extend needs one")
+    if len(plain) != 1:
         raise TypeError(
-            f"{type(model).__name__} has {len(found) or 'no'} rotary modules that take a sequence's "
+            f"{type(model).__name__} has {len(plain) or 'no'} rotary modules that take a sequence's "
             "position_ids, but extend needs one"
         )
-    module, by_type = found[0]
-    if any(source.rows for source in by_type.values()):
-        raise ValueError("this model's positions have several axes (M-RoPE), but extend needs one")
+    module, by_type = plain[0]
     models = [x for x in model.modules() if isinstance(x, transformers.PreTrainedModel)]
     if not (around := [x for x in models if module in set(x.modules())]):
         raise wrong_type("model", model, "a transformers model")

@@ -139,7 +139,7 @@ def trained_length(config: Config, **options: Any) -> int | None:
     The loader shows it as the length up to which dynamic NTK would leave the model alone.
     """
     dynamic = {"rope_type": "dynamic", "factor": 1.0}
-    for kind in layer_types(config, **options) or [None]:
+    for kind in [*layer_types(config, **options), None]:
         with contextlib.suppress(ValueError):
             return Rope.from_config(config, kind, scaling=dynamic, **options).valid_lengths[1]
     return None

@@ -59,7 +59,7 @@ def _usual(own: Rope, trained: int, ratio: float) -> Overrides:
         for scheme, factors in schemes.items():
             length = {} if scheme == "linear" else {"original_max_position_embeddings": trained}
             for factor in factors:
-                scaling = {"rope_type": scheme, "factor": float(factor)} | length
+                scaling: dict[str, Any] = {"rope_type": scheme, "factor": float(factor)} | length
                 overrides[f"{scheme} {factor:g}"] = {"scaling": scaling}
     elif own.scheme != "ntk_alpha":  # The model has learnt its scheme, so that one is stretched further.
         for more in multiples(_STRETCHES):
