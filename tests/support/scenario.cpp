@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "host/reference/number.hpp"
 #include "tests/support/staged_call.hpp"
 
 namespace ropekit::test {
@@ -135,6 +136,12 @@ std::vector<std::vector<std::byte>> bytes_of(const StagedCall& call) {
 
 }  // namespace
 
+double rounded(DType dtype, double value) {
+  double storage = 0;
+  detail::reference::store(&storage, dtype, 0, value);
+  return static_cast<double>(detail::reference::load(&storage, dtype));
+}
+
 double half_ulp(DType dtype, double value) {
   const auto spacing = [value](int mantissa_bits, int min_exponent) {
     return std::ldexp(0.5, std::max(std::ilogb(value), min_exponent) - mantissa_bits);
@@ -144,6 +151,7 @@ double half_ulp(DType dtype, double value) {
     case DType::bf16: return spacing(7, -126);
     case DType::f8_e4m3: return spacing(3, -6);
     case DType::f8_e5m2: return spacing(2, -14);
+    case DType::f4_e2m1: return spacing(1, 0);
     case DType::i8: return 0.5;
     default: return 0;
   }
