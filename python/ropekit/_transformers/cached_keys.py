@@ -10,9 +10,10 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from ropekit._fusion.kernel import kernel_runs_on
 from ropekit._model import PAIRINGS, Pairing
 from ropekit._rope import Rope
-from ropekit._transformers.angles import Rotation, Tables, each_table, kernel_runs_on
+from ropekit._transformers.angles import Rotation, Tables, each_table
 from ropekit._transformers.following import Reading
 
 # The rotation of each layer type.

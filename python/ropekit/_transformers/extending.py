@@ -15,6 +15,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from ropekit._fusion.classes import move, runs_its_class, stock_class
 from ropekit._model import json_of
 from ropekit._rope import Rope
 from ropekit._scalars import integer, thread_count, wrong_type
@@ -69,7 +70,7 @@ def extend(
             f"rope has the layer type {unknown[0]!r}, but the model's are {[*filter(None, sources)]}"
         )
     with following.probing(type(decoder).__name__):
-        if not classes.runs_its_class(module):
+        if not runs_its_class(module):
             raise ValueError("another library has replaced the forward of its rotary module")
         readings = {layer_type: following.probe(source) for layer_type, source in sources.items()}
         schedules = {}
@@ -82,7 +83,7 @@ def extend(
     # Nothing has changed until here, when all of the model has been accepted.
     remove(model)
     saving.restore(model.modules())
-    stock = classes.stock_class(module)
+    stock = stock_class(module)
     extension = Extension(
         rotary.parameter_names(stock.forward), readings, threads, decoder, schedules, places
     )
@@ -92,7 +93,7 @@ def extend(
     ]
     extension.hooks += [KeptCache(x) for x in model.modules() if KeptCache.is_needed(x)]
     vars(module)["_ropekit"] = extension
-    classes.move(module, classes.rotary_class(stock))
+    move(module, classes.rotary_class(stock))
     return model
 
 
@@ -127,7 +128,7 @@ def _find_rotary(model: nn.Module) -> tuple[Any, nn.Module, dict[str | None, rot
     """Gives the innermost model around the rotary module, that module, and its code for each layer type."""
     found = []
     for module in filter(rotary.is_rotary, model.modules()):
-        forward = classes.stock_class(module).forward
+        forward = stock_class(module).forward
         with following.probing(type(module).__name__):
             sources = [
                 rotary.with_rows(rotary.Source(module, forward, x)) for x in rotary.layer_types(module)
@@ -226,6 +227,9 @@ class Extension(Follower):
     schedules: dict[str | None, Schedule]
     places: list[Place]
     hooks: list[Any] = field(default_factory=list)
+
+    def summary(self) -> str:
+        return "ropekit: exact angles, of a rotation that depends on each sequence's length"
 
     @torch.compiler.disable
     def tables(
