@@ -13,6 +13,7 @@ from ropekit._transformers import (
     attending,
     capturing,
     classes,
+    extending,
     following,
     format1,
     functions,
@@ -68,6 +69,7 @@ def patch(
             setattr(module, name, value)
         raise
     # Nothing has changed until here, when all of the model has been accepted.
+    extending.remove(model)
     saving.restore(model.modules())
     for module, follower in followers.items():
         vars(module)["_ropekit"] = follower
@@ -81,6 +83,7 @@ def unpatch(model: Model) -> Model:
     """Gives the model its stock rotation back, and returns it. One that is not patched stays as it is."""
     _check_model(model)
     format1.remove(model)
+    extending.remove(model)
     saving.restore(model.modules())
     for module in model.modules():
         if (stock := stock_class(module)) is not type(module):

@@ -18,6 +18,12 @@ A capture takes the place of the attention function, where Q and K are final, an
     describing  finds a layer's Rope and window, and checks them against the model's own weights
     capturing   the two short probes, the pass over the text, and the losses
 
+An extension is a patch whose rotation depends on each sequence's length, with hooks that see the cache.
+
+    cached_keys finds the rotated keys in a cache, and converts them
+    extending   chooses each sequence's rotation, and keeps its cached keys in step
+
 A pickled patched model holds the name of `classes.blank`, which checks its format, and the names and fields
-of Follower, Reading, Rotation, Layout, Form and CheckedSave.
+of Follower, Reading, Rotation, Layout, Form and CheckedSave. An extended one adds Extension, Schedule,
+Place and KeptCache, and a cache that it has filled holds a History.
 """

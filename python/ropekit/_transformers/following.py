@@ -37,7 +37,7 @@ class Reading:
     first_steps: list[Any]
     # If the user chose the rotation, the longest sequence that it was built for.
     chosen_up_to: int | None = None
-    chosen_theta: float | None = None  # The base that it was built from, which helps to describe it.
+    chosen: Rope | None = None  # The user's Rope, which knows the scheme that it was built from.
     # As in Source, so it is 0 unless the module is a vision tower's.
     grid_rank: int = 0
 
@@ -85,7 +85,7 @@ def choose(reading: Reading, rope: Rope, forms: Collection[Form]) -> Reading:
     inv_freq = abs(rope.inv_freq) if all(form.inverse for form in forms) else rope.inv_freq
     pair_axis = own.pair_axis if rope.pair_axis is None else rope.pair_axis.tolist()
     rotation = Rotation.of(inv_freq.tolist(), rope.attention_factor, pair_axis)
-    return replace(reading, rotation=rotation, chosen_up_to=rope.valid_lengths[1], chosen_theta=rope.theta)
+    return replace(reading, rotation=rotation, chosen_up_to=rope.valid_lengths[1], chosen=rope)
 
 
 @dataclass(eq=False)
