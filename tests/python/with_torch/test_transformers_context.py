@@ -149,6 +149,38 @@ def test_the_text_has_a_config_to_paste_and_only_the_choice_is_confirmed(run):
     assert "Dense: retrieval by distance" in Path("a.svg").read_text()
 
 
+@pytest.mark.usefixtures("lenient")
+def test_every_probe_starts_with_the_tokenizers_first_token_and_no_needle_has_it(run, monkeypatch):
+    tokenizer, read, documents = checkpoint.Checkpoint.tokenizer, reading.read, []
+
+    def with_bos(self):
+        tokenize = tokenizer(self)
+        return lambda text: [1, *tokenize(text)]
+
+    def recorded(model, document, advance):
+        documents.append(document)
+        return read(model, document, advance)
+
+    monkeypatch.setattr(checkpoint.Checkpoint, "tokenizer", with_bos)
+    monkeypatch.setattr(reading, "read", recorded)
+    run(f"--length 600 --text a.txt --dense {YARN}", 0)
+    assert {(x.ids[0], x.ids.count(1)) for x in documents} == {(1, 1)}
+
+
+@pytest.mark.usefixtures("lenient")
+def test_a_factor_that_the_config_implies_survives_the_new_length(run):
+    implied = {"rope_type": "yarn", "rope_theta": 1e3, "factor": None, "original_max_position_embeddings": 16}
+    Path("qwen3").mkdir()
+    save(tiny("qwen3", rope_parameters=implied), Path("qwen3"))
+    got = json.loads(run(f"--length 128 --text a.txt --json {YARN}", 0, "qwen3").out)
+    assert got["candidates"][0]["parameters"] == implied | {"factor": 64 / 16}
+
+
+def test_a_model_that_cannot_copy_is_not_told_to_try_another_length(run):
+    text = run(f"--length 128 --text a.txt {YARN}", 1).out
+    assert ("even within its trained length" in text, "shorter --length" in text) == (True, False)
+
+
 def test_with_no_text_and_a_model_that_cannot_copy_none_is_recommended(run):
     captured = run("--length 1e9 --json", 1)
     got = json.loads(captured.out)

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import asdict
 from typing import Any
 
-from ropekit.cli.context.results import Candidate, Study
+from ropekit.cli.context.results import Candidate, Study, can_copy
 from ropekit.cli.output import Row, print_json, print_table, printable
 
 
@@ -39,7 +39,10 @@ def print_text(study: Study) -> None:
     if any(candidate.label.startswith(("dynamic", "longrope")) for candidate in study.candidates):
         print(f"\nA scheme that changes with the length is held at its rotation for {study.length:,} tokens.")
     if (choice := study.choice) is None:
-        print(f"\nNone holds up at {study.length:,} tokens. Try a shorter --length, or add a --scaling.")
+        advice = "Try a shorter --length, or add a --scaling."
+        if not can_copy(study.reference.dense or study.reference.probe):
+            advice = "The model copies too little even within its trained length, so this cannot judge it."
+        print(f"\nNone holds up at {study.length:,} tokens. {advice}")
         return
     evidence = "confirmed on the dense text" if study.is_dense else "by the probe alone; --dense confirms it"
     settings = json.dumps(_settings(study, choice, nested=False))[1:-1]

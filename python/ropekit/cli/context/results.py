@@ -26,6 +26,10 @@ class Scores:
     copied: list[float]
 
 
+def can_copy(reference: Scores | None) -> bool:
+    return reference is not None and fmean(reference.copied) >= _LEAST_COPIED
+
+
 @dataclass
 class Candidate:
     """One rotation. `parameters` is the `rope_parameters` that gives it, if the model's type has any."""
@@ -61,7 +65,7 @@ class Study:
         scores, wanted = (x.dense if dense else x.probe for x in (candidate, self.reference))
         if scores is None or wanted is None:
             return "not run"
-        if fmean(wanted.copied) < _LEAST_COPIED:
+        if not can_copy(wanted):
             return "the model cannot copy"
         if min(scores.copied) < _SHARE_TO_KEEP * fmean(wanted.copied):
             return "loses retrieval"

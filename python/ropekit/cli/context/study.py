@@ -27,7 +27,8 @@ _MOST_CONFIRMED = 3
 def carry_out(args: argparse.Namespace, plan: Plan, text: Text) -> Study:
     # All that can be refused without the weights comes before they are loaded.
     checkpoint, is_dense = Checkpoint(args.model, args.device, args.quiet), args.dense or args.dense_all
-    ids, _ = text.first_tokens(checkpoint.tokenizer(), max(_SAMPLE_TOKENS, args.length if is_dense else 0))
+    tokenize = checkpoint.tokenizer()
+    ids, _ = text.first_tokens(tokenize, max(_SAMPLE_TOKENS, args.length if is_dense else 0))
     if len(ids) < (needed := args.length if is_dense else reading.probe_tokens(args.length)):
         user = "a dense run" if is_dense else "the probe"
         raise ValueError(
@@ -42,12 +43,15 @@ def carry_out(args: argparse.Namespace, plan: Plan, text: Text) -> Study:
     rotations = checkpoint.rotations(plan.overrides, plan.layer_type, ignore, args.length)
     own = checkpoint.rotations({}, None, ignore, plan.trained)["as trained"]
     model = checkpoint.model(args.dtype, args.threads)
-    threads, vocabulary = torch.get_num_threads(), sorted(set(sample))
+    # Many models are lost without the token that their tokenizer starts a text with, so each trial has it.
+    opening = [token for token, first in zip(tokenize(""), ids, strict=False) if token == first]
+    threads, vocabulary = torch.get_num_threads(), sorted(set(sample[len(opening) :]))
     short = sample[: min(_SHORT_TOKENS, plan.trained)]
 
     def probes(length: int) -> list[reading.Document]:
         stride = (len(sample) - reading.probe_tokens(length)) // _TRIALS
-        return [reading.lay_out(length, sample[i * stride :], vocabulary, i, False) for i in range(_TRIALS)]
+        texts = (opening + sample[len(opening) + i * stride :] for i in range(_TRIALS))
+        return [reading.lay_out(length, x, vocabulary, seed, False) for seed, x in enumerate(texts)]
 
     runs = [("as trained", own, probes(plan.trained))]
     runs += [(label, rope, probes(args.length)) for label, rope in rotations.items()]
@@ -57,7 +61,7 @@ def carry_out(args: argparse.Namespace, plan: Plan, text: Text) -> Study:
         for label, rope, documents in runs:
             progress.set_description(label, refresh=False)
             config = patch(model, threads=threads, rope=rope).config.get_text_config()
-            parameters = copy.deepcopy(config.rope_parameters) if is_described(config) else None
+            parameters = _parameters(config) if is_described(config) else None
             losses, _ = reading.read(model, reading.plain(short), progress.update)
             perplexity = float(losses[1:].double().mean().exp())
             candidates.append(
@@ -96,6 +100,15 @@ def carry_out(args: argparse.Namespace, plan: Plan, text: Text) -> Study:
             if args.dense and study.choice is not None:
                 break
     return study
+
+
+def _parameters(config: Any) -> dict[str, Any]:
+    """Spells out a factor that follows from `max_position_embeddings`, which the user is about to change."""
+    parameters: dict[str, Any] = copy.deepcopy(config.rope_parameters)
+    for x in [x for x in parameters.values() if isinstance(x, dict)] or [parameters]:
+        if x.get("rope_type") in ("yarn", "longrope") and x.get("factor") is None:
+            x["factor"] = config.max_position_embeddings / x["original_max_position_embeddings"]
+    return parameters
 
 
 @torch.no_grad()
