@@ -87,6 +87,13 @@ def convert(
     threads: int | None,
 ) -> None:
     """Converts one sequence of a batch in place. `positions` are those of every token that it has seen."""
+    if torch.is_grad_enabled() and any(
+        getattr(cache.layers[x.layer], x.tensor).requires_grad for x in places
+    ):
+        raise ValueError(
+            "an extended model converts its cache in place, which no gradient can follow; call it under "
+            "torch.no_grad(), or train on whole sequences"
+        )
     ropes: dict[tuple[Place, int], tuple[Rope, Rope]] = {}
     for place in (x for x in places if old[x.layer_type] != new[x.layer_type]):
         # A static layer has room to spare, and a sliding one has dropped its oldest tokens.

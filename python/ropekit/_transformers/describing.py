@@ -92,7 +92,7 @@ def find_rope(
 
     head_dim = call.q.shape[-1]
     still = Rope(head_dim, pairing="split_half", inv_freq=[0.0] * (head_dim // 2))
-    best = min([still, *_candidates(rotary_modules, head_dim)], key=error)
+    best = min([still, *_candidates(rotary_modules, head_dim, int(positions[-1]) + 1)], key=error)
     # Each sighting rounds a result once or twice. In float32, the kernel's own error is the larger.
     if not error(best) <= max(2 * eps, 1e-5):
         raise Refusal(
@@ -101,12 +101,10 @@ def find_rope(
     return next((rope for rope in _from_configs(rotary_modules, positions) if _same(rope, best)), best)
 
 
-def _candidates(rotary_modules: Sequence[nn.Module], head_dim: int) -> Iterator[Rope]:
+def _candidates(rotary_modules: Sequence[nn.Module], head_dim: int, length: int) -> Iterator[Rope]:
     """Places each of the model's rotations in a head in every usual way. Text needs only one axis."""
-    readings = [
-        reading for module in rotary_modules for reading in vars(module)["_ropekit"].readings.values()
-    ]
-    for rotation in (reading.rotation for reading in readings if reading.rotation.rotary_dim <= head_dim):
+    rotations = [x for module in rotary_modules for x in vars(module)["_ropekit"].rotations_at(length)]
+    for rotation in (x for x in rotations if x.rotary_dim <= head_dim):
         offsets = sorted({0, head_dim - rotation.rotary_dim})
         for pairing, offset, direction in itertools.product(PAIRINGS, offsets, (1, -1)):
             yield Rope(

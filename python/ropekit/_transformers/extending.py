@@ -48,8 +48,8 @@ def extend(
     Args:
         model: A transformers language model with its weights, or a module that holds one.
         rope: As for `patch`. Leave it out to follow the model's own LongRoPE or dynamic NTK.
-        trained_length: The longest sequence that runs as trained. By default it is the length at which the
-            model's own scheme switches, or else `max_position_embeddings`.
+        trained_length: The longest sequence that runs without `rope`. By default it is the length at which
+            the model's own scheme switches, or else `max_position_embeddings`.
         threads: The most CPU threads for a table or a conversion; 1 by default.
 
     Raises:
@@ -63,6 +63,8 @@ def extend(
             raise wrong_type("rope", value, "a Rope, or a dict from layer types to Ropes")
     if trained_length is not None and integer("trained_length", trained_length) < 1:
         raise ValueError(f"trained_length is {trained_length}, but must be 1 or more")
+    if trained_length is not None and rope is None:
+        raise ValueError("trained_length needs a rope; the model's own scheme switches where its config says")
     thread_count(threads)
     decoder, module, sources = _find_rotary(model)
     if isinstance(rope, Mapping) and (unknown := [name for name in rope if name not in sources]):
@@ -228,6 +230,9 @@ class Extension(Follower):
     places: list[Place]
     hooks: list[Any] = field(default_factory=list)
 
+    def rotations_at(self, length: int) -> list[Rotation]:
+        return [schedule.at(length, self.decoder.dtype) for schedule in self.schedules.values()]
+
     def summary(self) -> str:
         return "ropekit: exact angles, of a rotation that depends on each sequence's length"
 
@@ -283,12 +288,10 @@ class Extension(Follower):
 
     def _history(self, cache: Any, seen: int, positions: Tensor, mask: Any) -> History:
         """Gives the history of the cache's first `seen` tokens, for sequences that go on at `positions`."""
-        history, starts = vars(cache).get("_ropekit"), positions[:, :1]
+        history, (counted, starts) = vars(cache).get("_ropekit"), _without_padding(seen, positions, mask)
         if history is None or history.positions.shape[1] < seen:
             # Another model has filled it. While that ran as trained, counting back gives the positions.
-            is_padding_mask = isinstance(mask, Tensor) and mask.ndim == 2
-            counted = mask[:, :seen].long() if is_padding_mask else starts.new_ones(len(starts), seen)
-            past = (starts - counted.flip(1).cumsum(1).flip(1).to(starts.device)).clamp(min=0)
+            past = (starts - counted.flip(1).cumsum(1).flip(1)).clamp(min=0)
             rotations = self._rotations(past)
             if history is not None or any(x != self._rotations(0 * starts)[0] for x in rotations):
                 raise ValueError(
@@ -307,6 +310,21 @@ class Extension(Follower):
             else:
                 raise ValueError(f"sequence {row} goes on at position {start}, where none in its cache ended")
         return History(past[rows], [history.rotations[row] for row in rows])
+
+
+def _without_padding(seen: int, positions: Tensor, mask: Any) -> tuple[Tensor, Tensor]:
+    """Gives 1 for each cached token that is not padding, and the position at which each sequence goes on.
+
+    A later turn may start with padding too, whose positions mean nothing.
+    """
+    batch, tokens = positions.shape
+    if isinstance(mask, Tensor) and mask.ndim == 2 and mask.shape[1] >= seen + tokens:
+        mask = mask.to(positions.device, torch.int64)
+        cached, new = mask[:, :seen], mask[:, seen : seen + tokens]
+    else:  # For a static cache, `generate` has replaced that mask. It puts padding at position 0.
+        cached, new = positions.new_ones(batch, seen), (positions > 0).long()
+    first = positions.gather(1, new.argmax(1, keepdim=True))
+    return cached, torch.where(new.bool().any(1, keepdim=True), first, cached.sum(1, keepdim=True))
 
 
 def _by_name(decoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -100,6 +100,10 @@ class Follower:
     def is_tower(self) -> bool:
         return any(reading.grid_rank for reading in self.readings.values())
 
+    def rotations_at(self, length: int) -> list[Rotation]:
+        """Gives each layer type's rotation, once the module has run a sequence of this length."""
+        return [reading.rotation for reading in self.readings.values()]
+
     def summary(self) -> str:
         chosen = any(reading.chosen_up_to is not None for reading in self.readings.values())
         return f"ropekit: exact angles of {'a chosen' if chosen else 'its own'} rotation"

@@ -12,7 +12,7 @@ import torch
 import transformers
 
 from ropekit import Rope, layer_types
-from ropekit.transformers import extend, patch, unpatch
+from ropekit.transformers import capture, extend, patch, unpatch
 from tiny_transformers import CLOSE, YARN, tiny
 
 TRAINED = 16
@@ -170,6 +170,48 @@ def test_a_cache_from_the_stock_model_is_taken_only_within_the_trained_length():
         extended(IDS[:, 17:], past_key_values=short(IDS[:, :17]).past_key_values)
 
 
+@pytest.mark.parametrize("filled_by", ["stock", "extended"])
+@pytest.mark.parametrize("pads_at_zero", [False, True])
+def test_a_second_turn_may_start_with_padding(filled_by, pads_at_zero):
+    short, long, extended = three()
+    mask = torch.ones_like(IDS)
+    mask[1, :1] = mask[0, 12:15] = 0  # Counted plainly, this padding lies where the other row ended.
+    positions = (mask.cumsum(1) - 1) * (mask if pads_at_zero else 1)
+    first = short if filled_by == "stock" else extended
+    cache = first(IDS[:, :12], mask[:, :12], positions[:, :12]).past_key_values
+    got = extended(IDS[:, 12:], mask, positions[:, 12:], past_key_values=cache).logits
+    torch.testing.assert_close(got[:, 3:], long(IDS, mask, positions).logits[:, 15:], **CLOSE)
+
+
+@pytest.mark.parametrize("is_static", [False, True])
+def test_generate_goes_on_from_a_stock_cache_with_a_padded_turn(is_static):
+    short, _, extended = three()
+    cache = transformers.StaticCache(short.config, 40) if is_static else transformers.DynamicCache()
+    mask = torch.ones_like(IDS[:, :18])
+    mask[0, 12:15] = 0
+    short(IDS[:, :12], past_key_values=cache)
+    got, want = (
+        extended.generate(IDS[:, :18], attention_mask=mask, max_new_tokens=4, **options, **GREEDY).logits
+        for options in ({"past_key_values": cache}, {"use_cache": False})
+    )
+    torch.testing.assert_close(got, want, **CLOSE)
+
+
+def test_keys_with_a_gradient_are_refused_before_any_is_written():
+    *_, extended = three(num_hidden_layers=2)
+    extended.requires_grad_(False).model.layers[1].requires_grad_()
+    with torch.enable_grad():
+        cache = extended(IDS[:, :16]).past_key_values
+        with pytest.raises(ValueError, match=r"extended model .* torch\.no_grad"):
+            extended(IDS[:, 16:], past_key_values=cache)
+    assert torch.equal(extended(IDS[:, 16:], past_key_values=cache).logits, in_pieces(extended, [16]).logits)
+
+
+def test_a_trained_length_with_no_rope_to_switch_to_is_refused():
+    with pytest.raises(ValueError, match="trained_length needs a rope"):
+        extend(tiny("llama dynamic"), trained_length=24)
+
+
 @pytest.mark.parametrize("name", ["llama dynamic", "phi3"])
 @pytest.mark.parametrize("given", [False, True])
 def test_a_models_own_scheme_gets_a_cache_that_agrees_with_its_queries(name, given):
@@ -221,6 +263,13 @@ def test_copies_and_compiled_code_are_extended_and_unpatch_undoes_it():
     for undone in (patch(copy.deepcopy(extended)), unpatch(extended)):
         torch.testing.assert_close(in_pieces(undone, [16]).logits, short(IDS).logits[:, 16:], **CLOSE)
     assert b"ropekit" not in pickle.dumps(extended)
+
+
+def test_capture_finds_the_rotation_for_its_length():
+    short, long, extended = three()
+    for model, length in ((short, TRAINED), (long, TRAINED + 1)):
+        got, want = (capture(x, IDS[0, :length].tolist()) for x in (extended, model))
+        assert (got.layers[0].rope, got.perplexity) == (want.layers[0].rope, want.perplexity)
 
 
 def test_a_cache_that_cannot_be_converted_is_refused_before_a_key_is_written():
