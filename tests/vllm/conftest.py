@@ -1,48 +1,44 @@
-"""These tests need vLLM itself, and ROPEKIT_VLLM set. scripts/test-vllm runs them."""
+"""These tests need vLLM itself. scripts/test-vllm runs them, in the makers' wheel and in a build for the CPU."""
 
+import logging
 import os
-from types import SimpleNamespace
+import sys
+from pathlib import Path
 
 import pytest
-import torch
 
-# Nothing here may report usage or fetch a model.
-os.environ.update(VLLM_NO_USAGE_STATS="1", HF_HUB_OFFLINE="1")
-
-from vllm.config import CompilationConfig, DeviceConfig, PassConfig, VllmConfig, set_current_vllm_config
-from vllm.model_executor.layers import rotary_embedding
-from vllm.plugins import load_general_plugins
-
-from ropekit._vllm.layers import log_left_alone
-
-load_general_plugins()
-
-
-@pytest.fixture
-def exact():
-    return os.environ["ROPEKIT_VLLM"] == "exact"
-
-
-@pytest.fixture
-def custom_ops():
-    """Under Inductor, vLLM's default is to use its PyTorch code and none of its kernels."""
-    return ["none"]
+os.environ.update(
+    ROPEKIT_VLLM="exact",
+    VLLM_NO_USAGE_STATS="1",
+    VLLM_ENABLE_V1_MULTIPROCESSING="0",  # The profiler then sees the model.
+    VLLM_CPU_OMP_THREADS_BIND="nobind",
+    VLLM_HOST_IP="127.0.0.1",
+    GLOO_SOCKET_IFNAME="lo",
+)
+sys.path.insert(0, str(Path(__file__).parent))  # vLLM imports the stand-in back end by name.
 
 
 @pytest.fixture(autouse=True)
-def config(custom_ops):
-    torch.manual_seed(0)
-    torch.compiler.reset()
-    rotary_embedding._ROPE_DICT.clear()
-    log_left_alone.cache_clear()
-    passes = PassConfig(fuse_norm_quant=False, fuse_act_quant=False)  # These need its GPU kernels.
-    compilation = CompilationConfig(custom_ops=custom_ops, compile_sizes=[], pass_config=passes)
-    config = VllmConfig(device_config=DeviceConfig("cpu"), compilation_config=compilation)
-    with set_current_vllm_config(config):
-        yield config
+def inspect_models_here(monkeypatch):
+    """vLLM would start another Python for each new architecture, to keep CUDA out of this process."""
+    monkeypatch.setattr("vllm.model_executor.models.registry._run_in_subprocess", lambda inspect: inspect())
 
 
 @pytest.fixture
-def longest_sequence(config):
-    """Gives a function that sets the one thing that LongRoPE reads from the model's config."""
-    return lambda length: setattr(config, "model_config", SimpleNamespace(max_model_len=length))
+def log():
+    handler, lines = logging.Handler(), []
+    handler.emit = lambda record: lines.append(record.getMessage())
+    logging.getLogger("vllm.ropekit").addHandler(handler)
+    yield lines
+    logging.getLogger("vllm.ropekit").removeHandler(handler)
+
+
+@pytest.fixture(scope="session")
+def saved(tmp_path_factory):
+    """Gives a function from the name of a family to the folder of its tiny model."""
+    import families
+
+    folders = {}
+    return lambda name: folders.get(name) or folders.setdefault(
+        name, families.save(name, tmp_path_factory.mktemp(name))
+    )

@@ -1,9 +1,7 @@
 """The vLLM plug-in. vLLM calls `register` in each of its processes, through an entry point.
 
-- `angles` gives the Rope of each kind of rotary layer, and checks it against the layer's table.
-- `layers` gives those layers their `forward`.
-- `attention` has the attention back ends' hooks for a fused rotation and cache write.
-- `install` puts these into vLLM, and is the only module that imports it.
+- `install` has vLLM pass each model that it loads to `ropekit._engines`.
+- `attention` is vLLM's side of a fused layer, and `back_ends` knows where a back end keeps K and V.
 """
 
 import os

@@ -1,158 +1,140 @@
-"""The hooks through which a vLLM attention back end rotates and fills its KV cache in one kernel.
+"""vLLM's side of a fused layer.
 
-vLLM's compiler calls them, with a rotary layer's table. Their names and arguments are vLLM's.
+The step is an op that finds its cache and its slots in vLLM's forward context, as vLLM's own cache update
+does. So a compiled graph holds no cache, and attention comes after the store because it takes the step's Q.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
+from vllm.model_executor.layers.attention import Attention, MLAAttention
+from vllm.model_executor.layers.attention.attention import get_attention_context
+from vllm.platforms import current_platform
+from vllm.utils.torch_utils import LayerNameType, _encode_layer_name, _resolve_layer_name, direct_register_custom_op
 
-from ropekit._arguments import PagedCache, RmsNorm
-from ropekit._vllm.angles import build_rope
-from ropekit.vllm import CACHE_DTYPES, paged_cache
+from ropekit._engines.forward import Heads
+from ropekit._engines.step import Operands, Step
+from ropekit._vllm import back_ends
 
-# These keep a cache as [blocks, heads, block_size, K then V]. A subclass may not, so names must match.
-BACK_ENDS = ("FlashAttentionImpl", "FlashInferImpl", "TritonAttentionImpl")
-
-_table_rope = functools.lru_cache(maxsize=64)(build_rope)
+LAYER_TYPES = (Attention, MLAAttention)
 
 
-def is_supported(impl: Any) -> bool:
-    """Says whether ropekit can write the cache of this back end."""
-    if type(impl).__name__ not in BACK_ENDS or impl.kv_cache_dtype not in CACHE_DTYPES:
-        return False
-    if impl.kv_cache_dtype.endswith("per_token_head") and type(impl).__name__ != "TritonAttentionImpl":
-        return False  # The layout of those scales is Triton's own.
-    narrow = CACHE_DTYPES[impl.kv_cache_dtype]
-    return (
-        getattr(impl, "attn_type", "decoder") == "decoder"
-        and impl.kv_sharing_target_layer_name is None
-        and narrow
-        in (None, torch.int8, getattr(impl, "fp8_dtype", narrow))  # Triton's FP8 is the platform's.
+def attention_of(config: Any, layer: Any) -> "PagedAttention":
+    parallel = config.parallel_config
+    if not (current_platform.is_cuda() or current_platform.is_cpu()):
+        raise ValueError("ropekit runs on NVIDIA GPUs and on CPUs")
+    if max(parallel.decode_context_parallel_size, parallel.prefill_context_parallel_size) > 1:
+        raise ValueError("context parallelism shares out K and V before it stores them")
+    if config.compilation_config.pass_config.fuse_attn_quant:
+        raise ValueError("fuse_attn_quant looks for vLLM's own call of attention")
+    if type(layer).forward not in (Attention.forward, MLAAttention.forward):
+        raise ValueError(f"{type(layer).__name__} has a forward of its own")
+    back_ends.check_supported(layer)
+    return LatentAttention(layer) if isinstance(layer, MLAAttention) else PagedAttention(layer)
+
+
+class PagedAttention:
+    """Serves vLLM's `Attention`. The methods are those of `ropekit._engines.forward.Attention`."""
+
+    arguments: Mapping[str, object] = {}
+    step: Step
+
+    def __init__(self, layer: Any) -> None:
+        if layer.attn_type != "decoder" or layer.attn_backend.forward_includes_kv_cache_update:
+            raise ValueError("it has no cache to write before attention")
+        self.layer = layer
+        self.heads = layer.num_heads, layer.num_kv_heads, layer.num_kv_heads
+        self.widths = layer.head_size, layer.head_size, layer.head_size_v
+
+    def observe(self, query: Tensor, key: Tensor | None, value: Tensor | None) -> Heads:
+        return query, key, value
+
+    def check_store(self, step: Step, trial: Operands, k: Tensor, v: Tensor) -> None:
+        back_ends.check_store(self.layer, k, v, functools.partial(step.run, trial, write_k=False))
+
+    def adopt(self, step: Step) -> None:
+        self.step = step
+        vars(self.layer)["ropekit_attention"] = self
+
+    def attend(self, operands: Operands, given: Mapping[str, Any]) -> Tensor:
+        layer, tokens = self.layer, operands.q.shape[0]
+        quantize = layer.query_quant is not None and layer.impl.supports_quant_query_input
+        # A checkpoint may have a scale for each group of heads, and vLLM's own kernel then applies them.
+        fused = quantize and layer._q_scale.numel() == 1
+        name = _encode_layer_name(layer.layer_name)
+        q = (torch.ops.vllm.ropekit_step if torch.compiler.is_compiling() else _step)(*operands, fused, name)
+        if quantize and not fused:
+            q = layer.query_quant(q.flatten(1), layer._q_scale)[0].view(q.shape)
+        output = operands.q.new_empty(tokens, self.heads[0], self.widths[2])
+        torch.ops.vllm.unified_attention_with_output(q, None, None, output, name)
+        return output.flatten(1)
+
+
+class LatentAttention(PagedAttention):
+    """Serves `MLAAttention`. Its decode reads the cache alone, but its prefill also takes K and the latent."""
+
+    def __init__(self, layer: Any) -> None:
+        if getattr(layer, "hisparse_cache", None) is not None or not getattr(layer, "writes_kv_cache", True):
+            raise ValueError("something else writes its cache")
+        self.layer = layer
+        self.heads = layer.num_heads, 1, 1
+        self.widths = layer.qk_nope_head_dim + layer.qk_rope_head_dim, layer.qk_rope_head_dim, layer.kv_lora_rank
+
+    def observe(  # type: ignore[override]  # These are the arguments of vLLM's layer.
+        self, q: Tensor, latent: Tensor, k: Tensor, output_shape: object, q_dcp_replicated: None = None
+    ) -> Heads:
+        return q, k, latent
+
+    def adopt(self, step: Step) -> None:
+        super().adopt(step)
+        if (norm := step.norms[2]) is not None:
+            # The step normalises the latent only on its way to the cache, so a prefill does so for itself.
+            prefill = self.layer.impl.forward_mha
+            self.layer.impl.forward_mha = lambda q, latent, *rest, **named: prefill(
+                q, norm(latent), *rest, **named
+            )
+
+    def attend(self, operands: Operands, given: Mapping[str, Any]) -> Tensor:
+        name = _encode_layer_name(self.layer.layer_name)
+        step = torch.ops.vllm.ropekit_latent_step if torch.compiler.is_compiling() else _step
+        q, latent = step(*operands, False, name), operands.v
+        output = q.new_empty(q.shape[0], self.heads[0] * self.layer.v_head_dim)
+        torch.ops.vllm.unified_mla_attention_with_output(q, latent[:, 0], operands.k, output, name)  # type: ignore[index]
+        return output
+
+
+def _step(
+    q: Tensor,
+    k: Tensor | None,
+    v: Tensor | None,
+    angles: list[Tensor],
+    q_factor: Tensor | None,
+    fp8_q: bool,
+    layer_name: LayerNameType,
+) -> Tensor:
+    _, layer, kv_cache, slots = get_attention_context(_resolve_layer_name(layer_name))
+    if slots is None or kv_cache.numel() == 0:  # vLLM is measuring its memory, and will not attend.
+        return _empty_q(q, k, v, angles, q_factor, fp8_q, layer_name).zero_()
+    if getattr(layer, "kv_sharing_target_layer_name", None) is not None:
+        slots = slots[:0]  # The cache is another layer's.
+    attention: PagedAttention = layer.ropekit_attention
+    return attention.step.run(
+        Operands(q, k, v, angles, q_factor),
+        back_ends.cache_of(layer, kv_cache),
+        slots,
+        write_k=isinstance(attention, LatentAttention),
+        q_dtype=torch.float8_e4m3fn if fp8_q else None,
+        q_scale=layer._q_scale if fp8_q else None,
     )
 
 
-def do_rope_and_kv_cache_update(
-    impl: Any,
-    layer: Any,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    positions: Tensor,
-    cos_sin_cache: Tensor,
-    is_neox: bool,
-    kv_cache: Tensor,
-    layer_slot_mapping: Tensor,
-    query_out: Tensor | None = None,
-    key_out: Tensor | None = None,
-) -> None:
-    """Rotates Q and K, in place or into the outputs given, and stores K and V."""
-    k = key if key_out is None else key_out.copy_(key)
-    rope = _table_rope(impl.head_size, cos_sin_cache.shape[1], is_neox)
-    cache = _cache(impl, layer, kv_cache)
-    rope.apply_and_cache_(
-        query,
-        k,
-        value,
-        positions,
-        cache=cache,
-        slots=layer_slot_mapping,
-        table=cos_sin_cache,
-        q_out=query_out,
-    )
+def _empty_q(q: Tensor, k: Any, v: Any, angles: Any, q_factor: Any, fp8_q: bool, layer_name: Any) -> Tensor:
+    return q.new_empty(q.shape, dtype=torch.float8_e4m3fn if fp8_q else q.dtype)
 
 
-def do_qk_norm_rope_kvcache_update(
-    impl: Any,
-    layer: Any,
-    qkv: Tensor,
-    q_out: Tensor,
-    k_out: Tensor,
-    positions: Tensor,
-    q_weight: Tensor,
-    k_weight: Tensor,
-    rms_norm_eps: float,
-    cos_sin_cache: Tensor,
-    is_neox: bool,
-    kv_cache: Tensor,
-    layer_slot_mapping: Tensor,
-    q_out_fp8: Tensor | None = None,
-    q_scale: Tensor | None = None,
-) -> None:
-    """Normalises and rotates the Q and K of `qkv` into the outputs, and stores K and V."""
-    q, k, v = _split(impl, qkv)
-    if q_out_fp8 is not None and q_scale is None:
-        raise ValueError("q_out_fp8 is given without q_scale")
-    rope = _table_rope(impl.head_size, cos_sin_cache.shape[1], is_neox)
-    q_norm, k_norm = RmsNorm(q_weight, rms_norm_eps), RmsNorm(k_weight, rms_norm_eps)
-    rope.apply_and_cache_(
-        q,
-        k_out.view(k.shape).copy_(k),
-        v,
-        positions,
-        cache=_cache(impl, layer, kv_cache),
-        slots=layer_slot_mapping,
-        table=cos_sin_cache,
-        q_norm=q_norm,
-        k_norm=k_norm,
-        q_out=q_out.view(q.shape),
-    )
-    if q_out_fp8 is not None:  # vLLM wants Q in both formats, and a call has one output for it.
-        out = (q_out_fp8.view(q.shape), None)
-        rope.apply(q, None, positions, table=cos_sin_cache, q_norm=q_norm, out=out, out_scale=(q_scale, None))
-
-
-def do_qk_norm_mrope_kvcache_update(
-    impl: Any,
-    layer: Any,
-    qkv: Tensor,
-    q_out: Tensor,
-    positions: Tensor,
-    q_weight: Tensor,
-    k_weight: Tensor,
-    rms_norm_eps: float,
-    cos_sin_cache: Tensor,
-    is_neox: bool,
-    mrope_section: tuple[int, int, int],
-    is_interleaved: bool,
-    rotary_dim: int,
-    kv_cache: Tensor,
-    layer_slot_mapping: Tensor,
-) -> None:
-    """The same for M-RoPE, whose K goes only to the cache."""
-    q, k, v = _split(impl, qkv)
-    rope = _table_rope(impl.head_size, rotary_dim, is_neox, tuple(mrope_section), is_interleaved)
-    q_norm, k_norm = RmsNorm(q_weight, rms_norm_eps), RmsNorm(k_weight, rms_norm_eps)
-    rope.apply_and_cache_(
-        q,
-        k.clone(),
-        v,
-        positions,
-        cache=_cache(impl, layer, kv_cache),
-        slots=layer_slot_mapping,
-        table=cos_sin_cache,
-        q_norm=q_norm,
-        k_norm=k_norm,
-        q_out=q_out.view(q.shape),
-    )
-
-
-def _split(impl: Any, qkv: Tensor) -> tuple[Tensor, ...]:
-    heads = [impl.num_heads, impl.num_kv_heads, impl.num_kv_heads]
-    return torch.split(qkv.unflatten(-1, (sum(heads), impl.head_size)), heads, dim=-2)
-
-
-def _cache(impl: Any, layer: Any, kv_cache: Tensor) -> PagedCache:
-    key_cache, value_cache = kv_cache.transpose(1, 2).chunk(2, dim=-1)
-    return paged_cache(key_cache, value_cache, impl.kv_cache_dtype, layer._k_scale, layer._v_scale)
-
-
-# Each of vLLM's hooks, after the method with which it asks whether a back end has that hook.
-HOOKS: dict[str, Callable[..., None]] = {
-    "fused_rope_kvcache_supported": do_rope_and_kv_cache_update,
-    "fused_qk_norm_rope_kvcache_supported": do_qk_norm_rope_kvcache_update,
-    "fused_qk_norm_mrope_kvcache_supported": do_qk_norm_mrope_kvcache_update,
-}
+# The first writes none of its arguments, so a compiler has no reason to copy one.
+direct_register_custom_op("ropekit_step", _step, fake_impl=_empty_q)
+direct_register_custom_op("ropekit_latent_step", _step, mutates_args=["k"], fake_impl=_empty_q)

@@ -1,16 +1,16 @@
-"""The Rope of each of vLLM's rotary layers, read from the layer's own attributes.
+"""The table of an engine's rotary layer, and its exact values, which follow from the layer's own attributes.
 
-A layer's attributes already hold vLLM's conventions, such as the fourfold length of M-RoPE with YaRN.
+Those already hold the engine's conventions, such as the fourfold length of M-RoPE with YaRN. SGLang's layers
+descend from vLLM's, and have the same names.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ropekit._model import mrope_pair_axis
 from ropekit._rope import Rope
 
 Keywords = dict[str, Any]  # Those of Rope that set its angles.
@@ -38,7 +38,7 @@ def _llama3(layer: Any) -> Keywords:
 
 
 def _yarn(layer: Any) -> Keywords:
-    if layer.scaling_factor is None:  # M-RoPE's one class serves with and without it.
+    if getattr(layer, "scaling_factor", None) is None:  # M-RoPE's one class serves with and without it.
         return _plain(layer)
     scaling = {
         "rope_type": "yarn",
@@ -58,7 +58,7 @@ def _stretched(layer: Any, stretch: float) -> Keywords:
 
 def _dynamic_ntk(layer: Any) -> Keywords:
     """vLLM fixes the stretch at that of the longest sequence."""
-    growth = layer.max_position_embeddings / layer.max_trained_positions
+    growth = max(layer.max_position_embeddings / layer.max_trained_positions, 1)
     return _stretched(layer, layer.scaling_factor * (growth - 1) + 1)
 
 
@@ -74,7 +74,8 @@ def _ntk(layer: Any) -> Keywords:
 
 
 def _proportional(layer: Any) -> Keywords:
-    return _slowed(layer, np.where(np.arange(layer.rotary_dim // 2) < layer.rope_angles, 1, np.inf))
+    factor = getattr(layer, "scaling_factor", 1)  # vLLM reads one from 0.36 on.
+    return _slowed(layer, np.where(np.arange(layer.rotary_dim // 2) < layer.rope_angles, factor, np.inf))
 
 
 def _longrope(layer: Any) -> Keywords:
@@ -84,7 +85,7 @@ def _longrope(layer: Any) -> Keywords:
     return _slowed(layer, layer.short_factor) | {"attention_factor": layer.short_mscale}
 
 
-# The layers that the plug-in serves, by the names of their classes.
+# The layers that rotate by their table and do nothing else, by the names of their classes.
 ANGLES: dict[str, Callable[[Any], Keywords]] = {
     "RotaryEmbedding": _plain,
     "LinearScalingRotaryEmbedding": _linear,
@@ -98,38 +99,30 @@ ANGLES: dict[str, Callable[[Any], Keywords]] = {
     "DeepseekScalingRotaryEmbedding": _yarn,
     "DeepseekV4ScalingRotaryEmbedding": _yarn,
     "MRotaryEmbedding": _yarn,
+    "YaRNScalingMRotaryEmbedding": _yarn,
 }
 
 
-def build_rope(
-    head_dim: int,
-    rotary_dim: int,
-    is_neox: bool,
-    sections: Any = None,
-    interleaved: bool = False,
-    **angles: Any,
-) -> Rope:
-    """`sections` and `interleaved` describe M-RoPE. With no `angles`, the Rope is for use with a table."""
-    return Rope(
-        head_dim,
-        pairing="split_half" if is_neox else "interleaved",
-        rotary_dim=rotary_dim,
-        pair_axis=mrope_pair_axis(sections, "interleaved" if interleaved else "blocks") if sections else None,
-        **angles,
-    )
+def table_of(layer: Any) -> Tensor:
+    """Gives the rows that the layer rotates by now. Phi-3 keeps its short table and then its long one."""
+    if (both := getattr(layer, "long_short_cos_sin_cache", None)) is not None:
+        short_rows = layer.original_max_position_embeddings
+        return cast(Tensor, both[short_rows:] if layer.use_long_rope else both[:short_rows])
+    return cast(Tensor, layer.cos_sin_cache)
 
 
-def refill_table(rope: Rope, table: Tensor) -> None:
-    """Puts the Rope's exact values in `table`, once they are shown to differ from vLLM's only by rounding."""
+def refill_table(layer: Any) -> None:
+    """Puts exact values in the layer's table, once they are shown to differ from its own only by rounding."""
+    table = table_of(layer)
+    rope = Rope(table.shape[1], pairing="split_half", **ANGLES[type(layer).__name__](layer))
     _check_table(rope, table)
-    with torch.inference_mode(table.is_inference()):
-        rope.write_table_(table.detach())
+    rope.write_table_(table)
 
 
 def _check_table(rope: Rope, table: Tensor) -> None:
-    """Raises ValueError unless every entry of `table` is this Rope's, apart from vLLM's rounding.
+    """Raises ValueError unless every entry of `table` is this Rope's, apart from the engine's rounding.
 
-    vLLM works out each frequency and each angle in float32, so its error grows with the angle. It then rounds
+    That works out each frequency and each angle in float32, so its error grows with the angle. It then rounds
     the table to the model's dtype.
     """
     angle_error = 2.0**-17  # 128 roundings in float32. A power multiplies its exponent's error by log(theta).

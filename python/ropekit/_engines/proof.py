@@ -1,0 +1,200 @@
+"""Runs an attention module's own `forward` and ours on a few tokens, and finds the step that makes them agree.
+
+The projections and attention are stood in for, so a trial needs no cache, no matrix product and no other
+rank, and can choose what the norms and the rotation are given. Those two run their real kernels.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, nn
+
+from ropekit._arguments import PagedCache
+from ropekit._engines import forward
+from ropekit._engines.forward import Attention, Fused, Heads
+from ropekit._engines.step import Operands, Step, norms_of, possible_steps, weight_of
+from ropekit._engines.tables import ANGLES, table_of
+from ropekit._transformers import rotary as transformers_rotary
+
+_TOKENS = 14
+# An engine leaves these of transformers' arguments empty.
+_EMPTY = ("attention_mask", "cache", "cache_position", "past_key_values", "use_cache")
+
+
+def prove(module: nn.Module, attention: Attention, model: nn.Module, like: Tensor) -> Fused:
+    """Raises unless our `forward` does what the module's does. `like` has the model's dtype and device."""
+    signature = inspect.signature(module.forward).parameters.values()
+    parameters = tuple(each.name for each in signature if each.kind is not each.VAR_KEYWORD)
+    trial = _Trial(module, attention, like)
+    rotary = None if "position_embeddings" in parameters else _engine_rotary(module)
+    given = trial.arguments(parameters, rotary, model)
+    with trial.standing_in():
+        theirs, their_calls = trial.record(lambda: module.forward(**given))
+        ours, our_calls = trial.record(lambda: forward.run(module, attention, given, trial.attend))
+        if not (_agree(ours, theirs) and _agree(our_calls, their_calls)):
+            raise ValueError("it does more around attention than project")
+        if trial.operands is None or trial.observed is None:
+            raise ValueError("it does not call its attention")
+        steps = possible_steps(module, rotary, trial.operands)
+        step = next((step for step in steps if _agree(_results(step, trial.operands), trial.observed)), None)
+        if step is None:
+            raise ValueError("no fused step gives its Q, K and V")
+        _, k, v = trial.observed
+        if k is not None and v is not None:
+            attention.check_store(step, trial.operands, k, v)
+    attention.adopt(step)
+    width = trial.operands.angles[0].shape[-1] if rotary is None else None
+    return Fused(attention, module.forward, parameters, width)
+
+
+class _Trial:
+    """The inputs of one module's two runs, and what those runs hand to its children."""
+
+    def __init__(self, module: nn.Module, attention: Attention, like: Tensor) -> None:
+        self.module, self.attention, self.like = module, attention, like
+        self.linear = {name: x for name, x in module.named_children() if hasattr(x, "output_partition_sizes")}
+        if not self.linear:
+            raise ValueError("it has none of the engine's linear layers")
+        self.calls: dict[str, object] = {}
+        self.operands: Operands | None = None
+        self.observed: Heads | None = None
+
+    def noise(self, name: str, *shape: int) -> Tensor:
+        """Each name has its own values, which are the same in every run and every process."""
+        generator = torch.Generator().manual_seed(sum(name.encode()))
+        return torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu").to(self.like)
+
+    def rows(self, name: str, width: int) -> Tensor:
+        """Small tokens show a norm's eps, and large ones show a clamp."""
+        return self.noise(name, _TOKENS, width) * torch.logspace(-3, 3, _TOKENS).to(self.like)[:, None]
+
+    def arguments(
+        self, parameters: tuple[str, ...], rotary: nn.Module | None, model: nn.Module
+    ) -> dict[str, Any]:
+        first: Any = next(iter(self.linear.values()))
+        hidden = self.noise("hidden_states", _TOKENS, first.input_size)
+        known = dict.fromkeys(_EMPTY) | dict(self.attention.arguments)
+        known |= {"llama_4_scaling": self.noise("factor", _TOKENS, 1, 1).abs() + 1, "skip_o_proj": False}
+        given: dict[str, Any]
+        if rotary is None:
+            ids, tables = _transformers_tables(self.module, model)
+            given = {"hidden_states": hidden[None], "position_ids": ids.to(hidden.device)}
+            given["position_embeddings"] = tuple(table.to(hidden) for table in tables)
+        else:
+            axes = len(getattr(rotary, "mrope_section", None) or ())
+            ids = _spread_ids(axes, len(table_of(rotary)) - 1).squeeze((0, 1))
+            given = {"hidden_states": hidden, "positions": ids.to(hidden.device)}
+        for name in parameters:
+            if name not in known and name not in given:
+                raise ValueError(f"its forward takes {name}, which ropekit does not know")
+        return {name: known[name] for name in parameters if name in known} | given
+
+    @contextmanager
+    def standing_in(self) -> Iterator[None]:
+        """The norms get weights that differ by channel, since equal ones would hide the order of the steps."""
+        with ExitStack() as stack:
+            for name, layer in self.linear.items():
+                stack.enter_context(patch.dict(vars(layer), forward=self._linear(name, layer)))
+            stack.enter_context(patch.dict(vars(self.attention.layer), forward=self._observe))
+            for index, norm in enumerate(norms_of(self.module)):
+                if (weight := weight_of(norm)) is not None:
+                    stack.callback(setattr, weight, "data", weight.data)
+                    weight.data = (1 + self.noise(f"norm {index}", *weight.shape) / 2).to(weight)
+            yield
+
+    def record(self, run: Callable[[], object]) -> tuple[object, dict[str, object]]:
+        self.calls = {}
+        return run(), self.calls
+
+    def attend(self, operands: Operands, given: Mapping[str, Any]) -> Tensor:
+        self.operands = operands
+        return self._attention_output()
+
+    def _observe(self, *args: Any, **kwargs: Any) -> Tensor:
+        if self.observed is not None:
+            raise ValueError("it calls its attention twice")
+        sizes = zip(self.attention.observe(*args, **kwargs), self.attention.widths, strict=True)
+        q, k, v = (None if x is None else x.reshape(_TOKENS, -1, width).clone() for x, width in sizes)
+        self.observed = None if q is None else (q, k, v)
+        return self._attention_output()
+
+    def _attention_output(self) -> Tensor:
+        width = getattr(self.attention.layer, "v_head_dim", self.attention.widths[2])
+        return self.rows("attention", self.attention.heads[0] * width)
+
+    def _linear(self, name: str, layer: Any) -> Callable[..., object]:
+        def stand_in(x: Tensor, *args: object, **kwargs: object) -> object:
+            self.calls[name] = x.clone(), args, kwargs
+            output = self.rows(name, sum(layer.output_partition_sizes)).view(*x.shape[:-1], -1)
+            bias = self.noise("bias", output.shape[-1]) if layer.skip_bias_add else None
+            return (output, bias) if getattr(layer, "return_bias", True) else output
+
+        return stand_in
+
+
+def _engine_rotary(module: nn.Module) -> nn.Module:
+    """A few positions cannot vouch for a class that might do anything at the others."""
+    rotary = getattr(module, "rotary_emb", None)
+    if not isinstance(rotary, nn.Module):
+        raise ValueError("it has no rotary layer")
+    if type(rotary).__name__ not in ANGLES:
+        raise ValueError(f"ropekit does not know its {type(rotary).__name__}")
+    return rotary
+
+
+def _spread_ids(axes: int, last: int) -> Tensor:
+    """Gives `[max(axes, 1), 1, tokens]` positions of every size up to `last`, which differ by axis."""
+    return transformers_rotary.sample_ids(axes, last).view(-1, 1, _TOKENS)
+
+
+def _transformers_tables(module: Any, model: nn.Module) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """Gives some position ids, and what the model's rotary module makes of them for this layer."""
+    rotaries = [each for each in model.modules() if transformers_rotary.is_rotary(each)]
+    if len(rotaries) != 1:
+        raise ValueError(f"its model has {len(rotaries)} rotary modules")
+    (rotary,) = rotaries
+    by_type = transformers_rotary.layer_types(rotary) != [None]
+    layer_type = module.config.layer_types[module.layer_idx] if by_type else None
+    source = transformers_rotary.Source(rotary, type(rotary).forward, layer_type).twin()
+    if (found := transformers_rotary.with_rows(source)) is None:
+        raise ValueError("its rotary module does not take a sequence's positions")
+    ids = _spread_ids(found.rows, module.config.max_position_embeddings - 1)
+    return ids[0], tuple(found.tables(ids))
+
+
+def _results(step: Step, operands: Operands) -> Heads:
+    """Gives the step's Q, and the K and V that it stores."""
+    q, k, v = operands[:3]
+    slots = torch.arange(len(q), device=q.device)
+    if k is None or v is None:
+        return step.run(operands, None, slots, write_k=False), None, None
+    keys, values = k.new_zeros(1, *k.shape), v.new_zeros(1, *v.shape)
+    return step.run(operands, PagedCache(keys, values), slots, write_k=False), keys[0], values[0]
+
+
+def _agree(ours: Any, theirs: Any) -> bool:
+    if type(ours) is not type(theirs):
+        return False
+    if isinstance(ours, dict):
+        return ours.keys() == theirs.keys() and all(_agree(ours[name], theirs[name]) for name in ours)
+    if isinstance(ours, tuple):
+        return len(ours) == len(theirs) and all(map(_agree, ours, theirs))
+    return _close(ours, theirs) if isinstance(ours, Tensor) else bool(ours == theirs)
+
+
+def _close(ours: Tensor, theirs: Tensor) -> bool:
+    """An engine rounds after each operation, which moves a channel by a few ulps of its head's largest.
+
+    Those errors mostly cancel over a token, so a factor on all of it shows even if it is smaller.
+    """
+    if ours.shape != theirs.shape or ours.dtype != theirs.dtype:
+        return False
+    ulp = max(torch.finfo(ours.dtype).eps, 2.0**-18)
+    error, theirs = ours.float() - theirs.float(), theirs.float()
+    within = error.abs() <= 4 * ulp * theirs.abs().amax(-1, keepdim=True)
+    along, length = ((x * theirs).reshape(_TOKENS, -1).sum(1) for x in (error, theirs))
+    return bool(within.all() and (along.abs() <= ulp * length).all())

@@ -1,0 +1,106 @@
+"""Where vLLM's attention back ends keep K and V, and the check that ropekit writes them as they do."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ropekit._arguments import PagedCache
+from ropekit.vllm import paged_cache
+
+# The values of `kv_cache_dtype` that these back ends keep as plain rows.
+_CACHE_DTYPES = ("auto", "float16", "bfloat16", "fp8", "fp8_e4m3", "fp8_e5m2")
+_WITH_TOKEN_SCALES = ("fp8_per_token_head", "int8_per_token_head")
+_TRIAL_BLOCK_SIZE = 32
+
+
+def _rows(layer: Any, kv_cache: Tensor) -> PagedCache:
+    """A cache is `[blocks, heads, block_size, K then V]`, with its strides in any order."""
+    keys, values = kv_cache.transpose(1, 2).chunk(2, dim=-1)
+    return paged_cache(keys, values, layer.kv_cache_dtype, layer._k_scale, layer._v_scale)
+
+
+def _transposed_keys(layer: Any, kv_cache: Tensor) -> PagedCache:
+    """A block of one head holds all of K, as `[head_size, block_size]`, and then all of V."""
+    blocks, heads, block_size, _ = kv_cache.shape
+    keys, values = kv_cache.view(blocks, heads, 2, -1).unbind(2)
+    keys = keys.view(blocks, heads, -1, block_size).permute(0, 3, 1, 2)
+    values = values.view(blocks, heads, block_size, -1).transpose(1, 2)
+    return paged_cache(keys, values, layer.kv_cache_dtype, layer._k_scale, layer._v_scale)
+
+
+def _latent_rows(layer: Any, kv_cache: Tensor) -> PagedCache:
+    """A cache is `[blocks, block_size, latent then rotary slice]`, under one scale."""
+    values, keys = kv_cache[:, :, None].split([layer.kv_lora_rank, layer.qk_rope_head_dim], dim=-1)
+    return paged_cache(keys, values, layer.kv_cache_dtype, layer._k_scale, layer._k_scale)
+
+
+# Attention in these reads K and V from the cache alone, but for a latent prefill. A subclass may not.
+_LAYOUTS: dict[str, Callable[[Any, Tensor], PagedCache]] = {
+    "FlashAttentionImpl": _rows,
+    "FlashInferImpl": _rows,
+    "TritonAttentionImpl": _rows,
+    "CPUAttentionBackendImpl": _transposed_keys,
+    "FlashAttnMLAImpl": _latent_rows,
+    "FlashInferMLAImpl": _latent_rows,
+    "FlashMLAImpl": _latent_rows,
+    "CutlassMLAImpl": _latent_rows,
+    "TokenspeedMLAImpl": _latent_rows,
+    "TritonMLAImpl": _latent_rows,
+    "CPUMLAImpl": _latent_rows,
+}
+
+
+def check_supported(layer: Any) -> None:
+    if (name := type(layer.impl).__name__) not in _LAYOUTS:
+        raise ValueError(f"ropekit does not know the back end {name}")
+    if layer.kv_cache_dtype not in _CACHE_DTYPES + _WITH_TOKEN_SCALES:
+        raise ValueError(f"the plug-in does not write a cache of {layer.kv_cache_dtype}")
+
+
+def cache_of(layer: Any, kv_cache: Tensor) -> PagedCache:
+    """Making the views takes longer than a small step, so the tensor keeps them for as long as it lives."""
+    known, key = vars(kv_cache).setdefault("ropekit_views", {}), (id(layer._k_scale), id(layer._v_scale))
+    if key not in known:
+        known[key] = _LAYOUTS[type(layer.impl).__name__](layer, kv_cache.detach())
+    cache: PagedCache = known[key]
+    return cache
+
+
+def check_store(layer: Any, k: Tensor, v: Tensor, store: Callable[[PagedCache, Tensor], object]) -> None:
+    """Raises ValueError unless `store` fills a small cache as the back end does when it is given K and V."""
+    slots = torch.arange(len(k), device=k.device) * 3 + 5  # These reach into a second block.
+    twin, impl = copy.copy(layer), copy.copy(layer.impl)  # A back end may remember the first cache it sees.
+    layout = _LAYOUTS[type(impl).__name__]
+    width = k.shape[2] + v.shape[2] + (8 if layer.kv_cache_dtype in _WITH_TOKEN_SCALES else 0)
+    heads = () if layout is _latent_rows else (k.shape[1],)
+    dtype = _storage_dtype(layer.kv_cache_dtype, k.dtype)
+    ours, theirs = (k.new_zeros(2, *heads, _TRIAL_BLOCK_SIZE, width, dtype=dtype) for _ in range(2))
+    if layout is _transposed_keys:  # vLLM sets this later. Some instruction sets pack the cache in pairs.
+        from vllm.v1.attention.backends.cpu_attn import _get_attn_isa
+
+        twin.isa = _get_attn_isa(k.dtype, _TRIAL_BLOCK_SIZE, k.shape[2], layer.kv_cache_dtype)
+    if layout is _latent_rows:
+        impl.do_kv_cache_update(v[:, 0], k, theirs, slots, layer.kv_cache_dtype, layer._k_scale)
+    else:
+        impl.do_kv_cache_update(twin, k, v, theirs, slots)
+    store(layout(layer, ours), slots)
+    for field in dataclasses.fields(PagedCache):
+        mine, stock = (getattr(layout(layer, cache), field.name) for cache in (ours, theirs))
+        if isinstance(mine, Tensor) and mine.dim() > 1 and not _within_one_code(mine, stock):
+            raise ValueError(f"{type(impl).__name__} lays out its cache of {layer.kv_cache_dtype} otherwise")
+
+
+def _storage_dtype(kv_cache_dtype: str, model_dtype: torch.dtype) -> torch.dtype:
+    wide = {"auto": model_dtype, "float16": torch.float16, "bfloat16": torch.bfloat16}
+    return wide.get(kv_cache_dtype, torch.int8 if kv_cache_dtype.startswith("int8") else torch.uint8)
+
+
+def _within_one_code(ours: Tensor, theirs: Tensor) -> bool:
+    """vLLM quantises values that are already rounded, and the codes of e5m2 are up to a quarter apart."""
+    ours, theirs = ours.float().flatten(2), theirs.float().flatten(2)
+    subnormal = 2.0**-6  # Some conversions flush what e4m3 has below this.
+    return bool(((ours - theirs).abs() <= theirs.abs().amax(2, keepdim=True) / 4 + subnormal).all())
