@@ -7,9 +7,13 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
+from ropekit._arguments import PagedCache
 from ropekit._engines.step import Operands, Step
 
 Heads = tuple[Tensor, Tensor | None, Tensor | None]  # Q, K and V.
+
+# The slots of a trial lie in two blocks of this size.
+TRIAL_BLOCK_SIZE = 32
 
 # What models call their projections.
 _JOINED_NAMES = ("qkv_proj", "query_key_value", "wqkv")
@@ -34,8 +38,8 @@ class Attention(Protocol):
     def observe(self, *args: Any, **kwargs: Any) -> Heads:
         """Gives what `layer` would attend to in this call. It refuses a call that it could not repeat."""
 
-    def check_store(self, step: Step, trial: Operands, k: Tensor, v: Tensor) -> None:
-        """Raises ValueError unless the step stores `trial` as the engine would store `k` and `v`."""
+    def trial_caches(self, k: Tensor, v: Tensor, slots: Tensor) -> tuple[PagedCache, PagedCache]:
+        """Gives two small caches like the layer's. The engine's own code has stored K and V in the second."""
 
     def adopt(self, step: Step) -> None:
         """Keeps a step that has passed every check. Nothing else here changes the engine."""

@@ -4,6 +4,7 @@ The projections and attention are stood in for, so a trial needs no cache, no ma
 rank, and can choose what the norms and the rotation are given. Those two run their real kernels.
 """
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -43,9 +44,7 @@ def prove(module: nn.Module, attention: Attention, model: nn.Module, like: Tenso
         step = next((step for step in steps if _agree(_results(step, trial.operands), trial.observed)), None)
         if step is None:
             raise ValueError("no fused step gives its Q, K and V")
-        _, k, v = trial.observed
-        if k is not None and v is not None:
-            attention.check_store(step, trial.operands, k, v)
+        _check_store(attention, step, trial.operands, trial.observed)
     attention.adopt(step)
     width = trial.operands.angles[0].shape[-1] if rotary is None else None
     return Fused(attention, module.forward, parameters, width)
@@ -174,6 +173,24 @@ def _results(step: Step, operands: Operands) -> Heads:
         return step.run(operands, None, slots, write_k=False), None, None
     keys, values = k.new_zeros(1, *k.shape), v.new_zeros(1, *v.shape)
     return step.run(operands, PagedCache(keys, values), slots, write_k=False), keys[0], values[0]
+
+
+def _check_store(attention: Attention, step: Step, operands: Operands, observed: Heads) -> None:
+    """The engine quantises values that are already rounded, so a code may differ by one."""
+    _, k, v = observed
+    if k is None or v is None:
+        return
+    slots = 5 + 3 * torch.arange(_TOKENS, device=k.device)
+    ours, theirs = attention.trial_caches(k, v, slots)
+    step.run(operands, ours, slots, write_k=False)
+    for field in dataclasses.fields(PagedCache):
+        mine, stock = getattr(ours, field.name), getattr(theirs, field.name)
+        if isinstance(mine, Tensor) and mine.dim() > 2:
+            mine, stock = mine.float().flatten(2), stock.float().flatten(2)
+            stock = stock.where(stock.isfinite(), mine)  # torch's own conversion to FP8 does not saturate.
+            # The codes of e5m2 are up to a quarter apart, and a conversion may flush those of e4m3 below 2^-6.
+            if not ((mine - stock).abs() <= stock.abs().amax(2, keepdim=True) / 4 + 2.0**-6).all():
+                raise ValueError("its back end lays out its cache otherwise")
 
 
 def _agree(ours: Any, theirs: Any) -> bool:

@@ -4,7 +4,6 @@ The step is an op that finds its cache and its slots in vLLM's forward context, 
 does. So a compiled graph holds no cache, and attention comes after the store because it takes the step's Q.
 """
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +14,7 @@ from vllm.model_executor.layers.attention.attention import get_attention_context
 from vllm.platforms import current_platform
 from vllm.utils.torch_utils import LayerNameType, _encode_layer_name, _resolve_layer_name, direct_register_custom_op
 
+from ropekit._arguments import PagedCache
 from ropekit._engines.forward import Heads
 from ropekit._engines.step import Operands, Step
 from ropekit._vllm import back_ends
@@ -52,8 +52,8 @@ class PagedAttention:
     def observe(self, query: Tensor, key: Tensor | None, value: Tensor | None) -> Heads:
         return query, key, value
 
-    def check_store(self, step: Step, trial: Operands, k: Tensor, v: Tensor) -> None:
-        back_ends.check_store(self.layer, k, v, functools.partial(step.run, trial, write_k=False))
+    def trial_caches(self, k: Tensor, v: Tensor, slots: Tensor) -> tuple[PagedCache, PagedCache]:
+        return back_ends.trial_caches(self.layer, k, v, slots)
 
     def adopt(self, step: Step) -> None:
         self.step = step

@@ -1,7 +1,6 @@
-"""Where vLLM's attention back ends keep K and V, and the check that ropekit writes them as they do."""
+"""Where vLLM's attention back ends keep K and V."""
 
 import copy
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -9,12 +8,17 @@ import torch
 from torch import Tensor
 
 from ropekit._arguments import PagedCache
+from ropekit._engines.forward import TRIAL_BLOCK_SIZE
 from ropekit.vllm import paged_cache
 
-# The values of `kv_cache_dtype` that these back ends keep as plain rows.
-_CACHE_DTYPES = ("auto", "float16", "bfloat16", "fp8", "fp8_e4m3", "fp8_e5m2")
-_WITH_TOKEN_SCALES = ("fp8_per_token_head", "int8_per_token_head")
-_TRIAL_BLOCK_SIZE = 32
+# The values of `kv_cache_dtype` that these back ends keep as plain rows, and the dtype of the tensor.
+_STORAGE_DTYPES = {
+    "auto": None,
+    "float16": torch.float16,
+    "bfloat16": torch.bfloat16,
+    "int8_per_token_head": torch.int8,
+    **dict.fromkeys(("fp8", "fp8_e4m3", "fp8_e5m2", "fp8_per_token_head"), torch.uint8),
+}
 
 
 def _rows(layer: Any, kv_cache: Tensor) -> PagedCache:
@@ -57,7 +61,7 @@ _LAYOUTS: dict[str, Callable[[Any, Tensor], PagedCache]] = {
 def check_supported(layer: Any) -> None:
     if (name := type(layer.impl).__name__) not in _LAYOUTS:
         raise ValueError(f"ropekit does not know the back end {name}")
-    if layer.kv_cache_dtype not in _CACHE_DTYPES + _WITH_TOKEN_SCALES:
+    if layer.kv_cache_dtype not in _STORAGE_DTYPES:
         raise ValueError(f"the plug-in does not write a cache of {layer.kv_cache_dtype}")
 
 
@@ -70,37 +74,20 @@ def cache_of(layer: Any, kv_cache: Tensor) -> PagedCache:
     return cache
 
 
-def check_store(layer: Any, k: Tensor, v: Tensor, store: Callable[[PagedCache, Tensor], object]) -> None:
-    """Raises ValueError unless `store` fills a small cache as the back end does when it is given K and V."""
-    slots = torch.arange(len(k), device=k.device) * 3 + 5  # These reach into a second block.
+def trial_caches(layer: Any, k: Tensor, v: Tensor, slots: Tensor) -> tuple[PagedCache, PagedCache]:
+    """Gives two small caches like the layer's. Its back end has stored K and V in the second."""
     twin, impl = copy.copy(layer), copy.copy(layer.impl)  # A back end may remember the first cache it sees.
-    layout = _LAYOUTS[type(impl).__name__]
-    width = k.shape[2] + v.shape[2] + (8 if layer.kv_cache_dtype in _WITH_TOKEN_SCALES else 0)
+    layout, name = _LAYOUTS[type(impl).__name__], layer.kv_cache_dtype
+    width = k.shape[2] + v.shape[2] + (8 if name.endswith("per_token_head") else 0)  # Two f32 scales.
     heads = () if layout is _latent_rows else (k.shape[1],)
-    dtype = _storage_dtype(layer.kv_cache_dtype, k.dtype)
-    ours, theirs = (k.new_zeros(2, *heads, _TRIAL_BLOCK_SIZE, width, dtype=dtype) for _ in range(2))
+    dtype = _STORAGE_DTYPES[name] or k.dtype
+    empty, filled = (k.new_zeros(2, *heads, TRIAL_BLOCK_SIZE, width, dtype=dtype) for _ in range(2))
     if layout is _transposed_keys:  # vLLM sets this later. Some instruction sets pack the cache in pairs.
         from vllm.v1.attention.backends.cpu_attn import _get_attn_isa
 
-        twin.isa = _get_attn_isa(k.dtype, _TRIAL_BLOCK_SIZE, k.shape[2], layer.kv_cache_dtype)
+        twin.isa = _get_attn_isa(k.dtype, TRIAL_BLOCK_SIZE, k.shape[2], name)
     if layout is _latent_rows:
-        impl.do_kv_cache_update(v[:, 0], k, theirs, slots, layer.kv_cache_dtype, layer._k_scale)
+        impl.do_kv_cache_update(v[:, 0], k, filled, slots, name, layer._k_scale)
     else:
-        impl.do_kv_cache_update(twin, k, v, theirs, slots)
-    store(layout(layer, ours), slots)
-    for field in dataclasses.fields(PagedCache):
-        mine, stock = (getattr(layout(layer, cache), field.name) for cache in (ours, theirs))
-        if isinstance(mine, Tensor) and mine.dim() > 1 and not _within_one_code(mine, stock):
-            raise ValueError(f"{type(impl).__name__} lays out its cache of {layer.kv_cache_dtype} otherwise")
-
-
-def _storage_dtype(kv_cache_dtype: str, model_dtype: torch.dtype) -> torch.dtype:
-    wide = {"auto": model_dtype, "float16": torch.float16, "bfloat16": torch.bfloat16}
-    return wide.get(kv_cache_dtype, torch.int8 if kv_cache_dtype.startswith("int8") else torch.uint8)
-
-
-def _within_one_code(ours: Tensor, theirs: Tensor) -> bool:
-    """vLLM quantises values that are already rounded, and the codes of e5m2 are up to a quarter apart."""
-    ours, theirs = ours.float().flatten(2), theirs.float().flatten(2)
-    subnormal = 2.0**-6  # Some conversions flush what e4m3 has below this.
-    return bool(((ours - theirs).abs() <= theirs.abs().amax(2, keepdim=True) / 4 + subnormal).all())
+        impl.do_kv_cache_update(twin, k, v, filled, slots)
+    return layout(layer, empty), layout(layer, filled)
