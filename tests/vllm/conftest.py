@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 os.environ.update(
     ROPEKIT_VLLM="exact",
+    VLLM_TARGET_DEVICE="cpu",
     VLLM_NO_USAGE_STATS="1",
     VLLM_ENABLE_V1_MULTIPROCESSING="0",  # The profiler then sees the model.
     VLLM_CPU_OMP_THREADS_BIND="nobind",
@@ -22,6 +24,29 @@ sys.path.insert(0, str(Path(__file__).parent))  # vLLM imports the stand-in back
 def inspect_models_here(monkeypatch):
     """vLLM would start another Python for each new architecture, to keep CUDA out of this process."""
     monkeypatch.setattr("vllm.model_executor.models.registry._run_in_subprocess", lambda inspect: inspect())
+
+
+@pytest.fixture(scope="session", autouse=True)
+def without_triton_cpu():
+    """The makers' wheel asks for Triton's CPU build on x86 alone, and only its model runner needs that."""
+    from vllm.platforms import CpuArchEnum, current_platform
+
+    current_platform.import_kernels()
+    with pytest.MonkeyPatch.context() as patch:
+        if not hasattr(torch.ops._C, "cpu_attention_with_kv_cache"):
+            patch.setattr(type(current_platform), "get_cpu_architecture", lambda *_: CpuArchEnum.OTHER)
+        yield
+
+
+@pytest.fixture
+def cuda_layout(monkeypatch):
+    from vllm.v1.attention.backends.registry import _ATTN_OVERRIDES, AttentionBackendEnum
+    from vllm.v1.attention.selector import _cached_get_attn_backend
+
+    monkeypatch.setitem(_ATTN_OVERRIDES, AttentionBackendEnum.CPU_ATTN, "stand_in.StandInBackend")
+    _cached_get_attn_backend.cache_clear()
+    yield
+    _cached_get_attn_backend.cache_clear()
 
 
 @pytest.fixture

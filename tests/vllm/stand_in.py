@@ -1,6 +1,8 @@
-"""An attention back end in plain torch, with the cache layout and the FP8 conventions of vLLM's CUDA ones."""
+"""What stands in for CUDA: a back end in plain torch with its caches and its FP8 Q, and its compiler."""
 
 import torch
+from vllm.compilation.passes.utility.fix_functionalization import FixFunctionalizationPass
+from vllm.platforms.cpu import CpuPlatform
 from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend, CPUAttentionBackendImpl
 
 FP8 = torch.float8_e4m3fn
@@ -46,3 +48,23 @@ class StandInBackend(CPUAttentionBackend):
     @staticmethod
     def get_impl_cls():
         return StandInImpl
+
+    @classmethod
+    def supported_kv_cache_layouts(cls):
+        return None
+
+
+def compile_as_on_cuda(monkeypatch):
+    """Undoes the CPU platform's choice of a simpler compiler."""
+    update_config = CpuPlatform.check_and_update_config
+
+    def keep_the_compiler(config):
+        compilation = config.compilation_config
+        chosen = compilation.mode, compilation.ir_enable_torch_wrap
+        update_config(config)
+        compilation.mode, compilation.ir_enable_torch_wrap = chosen
+        compilation.compile_sizes = []
+
+    monkeypatch.setattr(CpuPlatform, "check_and_update_config", staticmethod(keep_the_compiler))
+    # This pass rewrites only vLLM's own GPU kernels, and cannot even name them without a driver.
+    monkeypatch.setattr(FixFunctionalizationPass, "__call__", lambda self, graph: None)

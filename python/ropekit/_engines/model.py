@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-import ropekit.transformers
 from ropekit._engines import forward, proof, tables
 from ropekit._engines.forward import Attention
 from ropekit._transformers.rotary import is_named_rotary, is_rotary
@@ -57,7 +56,9 @@ def _make_exact(model: nn.Module) -> list[str]:
             if name in tables.ANGLES and not is_rotary(module):
                 tables.refill_table(module)
             elif is_rotary(module):
-                ropekit.transformers.patch(module)
+                from ropekit.transformers import patch
+
+                patch(module)
             elif is_named_rotary(module) and hasattr(module, "cos_sin_cache"):
                 raise ValueError("ropekit does not know it")
         except (AttributeError, RuntimeError, TypeError, ValueError) as error:

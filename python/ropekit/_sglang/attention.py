@@ -48,6 +48,8 @@ class PooledAttention:
             raise ValueError(f"ropekit does not know the back end {back_end}")
         if type(pool) is not MHATokenToKVPool or pool.is_quantized_kv_cache or pool.requires_physical_write_loc:
             raise ValueError(f"the plug-in does not write this {type(pool).__name__}")
+        if back_end == "TRTLLMHAAttnBackend" and pool.dtype.itemsize == 1:
+            raise ValueError("its back end has a fused store for FP8 of its own")
         if get_parallel().dcp_enabled or get_cp_strategy() is not None or is_dp_attention_enabled():
             raise ValueError("its tokens are shared out among ranks")
         if runner.device == "cpu" and runner.server_args.enable_torch_compile:

@@ -1,4 +1,4 @@
-"""Our side of the vLLM plug-in, with a stand-in for its layer. tests/vllm uses vLLM itself."""
+"""What ropekit offers vLLM without importing it. tests/vllm uses vLLM itself."""
 
 import importlib.metadata
 import sys
@@ -8,7 +8,6 @@ import torch
 
 from formulas import assert_rotated
 from ropekit import Rope
-from ropekit._vllm.layers import log_left_alone, served_class
 from ropekit.vllm import paged_cache, rotary_embedding
 
 
@@ -86,78 +85,16 @@ def test_a_cache_that_is_not_of_the_named_kind_is_refused(error, dtype, kind):
         paged_cache(torch.zeros(1, 1, 1, 16, dtype=dtype), None, kind)
 
 
-def test_the_entry_point_does_nothing_unless_asked(monkeypatch):
-    (entry,) = importlib.metadata.entry_points(group="vllm.general_plugins", name="ropekit")
-    monkeypatch.delenv("ROPEKIT_VLLM", raising=False)
-    entry.load()()
-    assert "vllm" not in sys.modules
-    monkeypatch.setenv("ROPEKIT_VLLM", "1")
-    with pytest.raises(ValueError, match="ROPEKIT_VLLM is '1', but must be 'exact' or 'table'"):
-        entry.load()()
-
-
-class RotaryEmbedding(torch.nn.Module):
-    """It has the attributes of vLLM's layer, which may be set to disagree with what it does."""
-
-    def __init__(self, base=77, is_neox_style=True):
-        super().__init__()
-        self.head_size, self.rotary_dim, self.base, self.is_neox_style = 16, 16, base, is_neox_style
-        self.register_buffer("cos_sin_cache", table_of(Rope(16, pairing="split_half", theta=77), 9000))
-
-    def forward_native(self, positions, query, key):
-        cos, sin = self.cos_sin_cache[positions, None].chunk(2, -1)
-        halves = (x.chunk(2, -1) for x in (query, key))
-        return [torch.cat([x * cos - y * sin, y * cos + x * sin], -1) for x, y in halves]
-
-    forward = forward_native
-
-
 @pytest.mark.parametrize(
-    ("exact", "attributes", "reason"),
-    [
-        (True, {}, None),
-        (True, {"base": 77.01}, "its table has"),
-        (False, {"base": 77.01}, None),
-        (False, {"is_neox_style": False}, "another result"),
-    ],
+    ("engine", "group", "error"),
+    [("vllm", "vllm.general_plugins", ValueError), ("sglang", "sglang.srt.plugins", SystemExit)],
 )
-def test_a_layer_is_served_only_if_it_passes_its_checks(exact, attributes, reason, caplog):
-    log_left_alone.cache_clear()
-    layer, _ = (served_class(RotaryEmbedding, exact)(**attributes) for _ in range(2))
-    arguments = torch.tensor([0, 8999, 5]), *torch.randn(2, 3, 2, 16)
-    with torch.autograd.profiler.profile() as profile:
-        torch.testing.assert_close(layer(*arguments), layer.forward_native(*arguments))
-    assert ("ropekit::rotate" in [event.name for event in profile.function_events]) == (reason is None)
-    assert [reason in message for message in caplog.messages] == ([True] if reason else [])
-
-
-@pytest.mark.parametrize("exact", [True, False])
-@pytest.mark.parametrize("compiled", [False, True])
-def test_an_edit_to_the_table_in_place_is_followed(exact, compiled):
-    arguments = torch.tensor([0, 8999, 5]), *torch.randn(2, 3, 2, 16)
-    with torch.inference_mode():  # Nothing then counts the writes to a tensor.
-        layer = served_class(RotaryEmbedding, exact)()
-        run = torch.compile(layer, fullgraph=True, backend="eager") if compiled else layer
-        run(*arguments)
-        layer.cos_sin_cache[5:].mul_(0.5)
-        assert layer.rope is not None
-        torch.testing.assert_close(run(*arguments), layer.forward_native(*arguments))
-
-
-@pytest.mark.parametrize("exact", [True, False])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_only_exact_mode_refills_the_table(exact, dtype):
-    layer, rope = served_class(RotaryEmbedding, exact)(), Rope(16, pairing="split_half", theta=77)
-    angles = torch.outer(torch.arange(9000.0), torch.from_numpy(rope.inv_freq).float())
-    layer.cos_sin_cache = table = torch.cat([angles.cos(), angles.sin()], 1).to(dtype)
-    assert layer.cos_sin_cache is table
-    error = (table - table_of(rope, 9000)).abs().max()
-    assert (error <= 1e-6 + torch.finfo(dtype).eps / 4) == exact
-
-
-def test_an_edit_to_one_late_entry_of_the_table_is_noticed():
-    layer = served_class(RotaryEmbedding, exact=True)()
-    table = layer.cos_sin_cache.clone()
-    table[8500, 7] += 0.01
-    layer.cos_sin_cache = table
-    assert layer.rope is None
+def test_an_entry_point_does_nothing_unless_asked(engine, group, error, monkeypatch):
+    (entry,) = importlib.metadata.entry_points(group=group, name="ropekit")
+    variable = f"ROPEKIT_{engine.upper()}"
+    monkeypatch.delenv(variable, raising=False)
+    entry.load()()
+    assert engine not in sys.modules
+    monkeypatch.setenv(variable, "1")
+    with pytest.raises(error, match=f"{variable} is '1', but must be 'exact' or 'table'"):
+        entry.load()()
