@@ -14,6 +14,7 @@ os.environ.update(
     VLLM_NO_USAGE_STATS="1",
     VLLM_ENABLE_V1_MULTIPROCESSING="0",  # The profiler then sees the model.
     VLLM_CPU_OMP_THREADS_BIND="nobind",
+    TORCHINDUCTOR_VEC_ISA_OK="1",  # Each new compile cache would otherwise test the compiler again.
     VLLM_HOST_IP="127.0.0.1",
     GLOO_SOCKET_IFNAME="lo",
 )

@@ -9,7 +9,7 @@ from families import FAMILIES, VOCABULARY
 from stand_in import compile_as_on_cuda
 from vllm import LLM, SamplingParams
 from vllm.distributed import cleanup_dist_env_and_memory
-from vllm.v1.worker.cpu_model_runner import CPUModelRunner
+from vllm.v1.cudagraph_dispatcher import CudagraphDispatcher
 
 from ropekit._vllm import back_ends, install
 
@@ -108,8 +108,13 @@ def test_so_does_a_trained_model(fuse_later):
 
 
 def test_padded_batches_reuse_a_cached_prefix(saved, fuse_later, monkeypatch):
-    """A CPU has no graphs to pad for, so this pads as sequence parallelism would."""
-    monkeypatch.setattr(CPUModelRunner, "_pad_for_sequence_parallelism", lambda self, n: -(-n // 8) * 8)
+    """A CPU has no graphs to pad for, so this tells the runner that it has one for every eighth size."""
+    dispatch = CudagraphDispatcher.dispatch
+
+    def pad(self, num_tokens, **options):
+        return dispatch(self, -(-num_tokens // 8) * 8, **options)
+
+    monkeypatch.setattr(CudagraphDispatcher, "dispatch", pad)
     with engine(saved("qwen3"), block_size=32) as llm:
         want = generate(llm)
         fuse_later(llm)

@@ -8,5 +8,6 @@ it then does what its own code does.
     forward  that one `forward`, and what it needs from an engine
     step     the fused call of one layer, and the forms of it that a module might mean
     proof    runs a module's own code and ours on a few tokens, and finds the form that matches
-    tables   the engine's table of cosines and sines, and its exact values
+    tables   the engine's table of cosines and sines, and its exact values; `transformers_tables` is the
+             same for a model that runs on transformers' code
 """

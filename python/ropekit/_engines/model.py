@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ropekit._engines import forward, proof, tables
+from ropekit._engines import forward, proof, tables, transformers_tables
 from ropekit._engines.forward import Attention
 from ropekit._transformers.rotary import is_named_rotary, is_rotary
 
@@ -29,7 +29,7 @@ def serve(
         like: A tensor with the model's dtype and device.
     """
     with torch.no_grad():
-        inexact = _make_exact(model) if mode == "exact" else []
+        inexact = _make_exact(model, like) if mode == "exact" else []
         fused, reasons = 0, Counter[str]()
         for module in list(model.modules()):
             layers = [child for child in module.children() if isinstance(child, layer_types)]
@@ -47,7 +47,7 @@ def serve(
     return " ".join([summary, *left, *dict.fromkeys(inexact)])
 
 
-def _make_exact(model: nn.Module) -> list[str]:
+def _make_exact(model: nn.Module, like: Tensor) -> list[str]:
     """Gives every rotary layer exact angles, fused or not. It returns a sentence for each that it cannot."""
     inexact = []
     for module in model.modules():
@@ -56,9 +56,7 @@ def _make_exact(model: nn.Module) -> list[str]:
             if name in tables.ANGLES and not is_rotary(module):
                 tables.refill_table(module)
             elif is_rotary(module):
-                from ropekit.transformers import patch
-
-                patch(module)
+                transformers_tables.make_exact(module, like)
             elif is_named_rotary(module) and hasattr(module, "cos_sin_cache"):
                 raise ValueError("ropekit does not know it")
         except (AttributeError, RuntimeError, TypeError, ValueError) as error:

@@ -15,13 +15,13 @@ import torch
 from torch import Tensor, nn
 
 from ropekit._arguments import PagedCache
-from ropekit._engines import forward
+from ropekit._engines import forward, transformers_tables
 from ropekit._engines.forward import Attention, Fused, Heads
 from ropekit._engines.step import Operands, Step, norms_of, possible_steps, weight_of
 from ropekit._engines.tables import ANGLES, table_of
-from ropekit._transformers import rotary as transformers_rotary
+from ropekit._transformers.rotary import sample_ids
 
-_TOKENS = 14
+_TOKENS = sample_ids(0, 1).numel()
 # An engine leaves these of transformers' arguments empty.
 _EMPTY = ("attention_mask", "cache", "cache_position", "past_key_values", "use_cache")
 
@@ -80,12 +80,12 @@ class _Trial:
         known |= {"llama_4_scaling": self.noise("factor", _TOKENS, 1, 1).abs() + 1, "skip_o_proj": False}
         given: dict[str, Any]
         if rotary is None:
-            ids, tables = _transformers_tables(self.module, model)
+            ids, tables = transformers_tables.sample(self.module, model)
             given = {"hidden_states": hidden[None], "position_ids": ids.to(hidden.device)}
             given["position_embeddings"] = tuple(table.to(hidden) for table in tables)
         else:
             axes = len(getattr(rotary, "mrope_section", None) or ())
-            ids = _spread_ids(axes, len(table_of(rotary)) - 1).squeeze((0, 1))
+            ids = sample_ids(axes, len(table_of(rotary)) - 1).flatten(1).squeeze(0)
             given = {"hidden_states": hidden, "positions": ids.to(hidden.device)}
         for name in parameters:
             if name not in known and name not in given:
@@ -143,26 +143,6 @@ def _engine_rotary(module: nn.Module) -> nn.Module:
     if type(rotary).__name__ not in ANGLES:
         raise ValueError(f"ropekit does not know its {type(rotary).__name__}")
     return rotary
-
-
-def _spread_ids(axes: int, last: int) -> Tensor:
-    """Gives `[max(axes, 1), 1, tokens]` positions of every size up to `last`, which differ by axis."""
-    return transformers_rotary.sample_ids(axes, last).view(-1, 1, _TOKENS)
-
-
-def _transformers_tables(module: Any, model: nn.Module) -> tuple[Tensor, tuple[Tensor, ...]]:
-    """Gives some position ids, and what the model's rotary module makes of them for this layer."""
-    rotaries = [each for each in model.modules() if transformers_rotary.is_rotary(each)]
-    if len(rotaries) != 1:
-        raise ValueError(f"its model has {len(rotaries)} rotary modules")
-    (rotary,) = rotaries
-    by_type = transformers_rotary.layer_types(rotary) != [None]
-    layer_type = module.config.layer_types[module.layer_idx] if by_type else None
-    source = transformers_rotary.Source(rotary, type(rotary).forward, layer_type).twin()
-    if (found := transformers_rotary.with_rows(source)) is None:
-        raise ValueError("its rotary module does not take a sequence's positions")
-    ids = _spread_ids(found.rows, module.config.max_position_embeddings - 1)
-    return ids[0], tuple(found.tables(ids))
 
 
 def _results(step: Step, operands: Operands) -> Heads:
