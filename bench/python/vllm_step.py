@@ -1,6 +1,6 @@
 """Serves one model in vLLM's CPU build, in turn with its own code and with ropekit's step, and times both.
 
-Run it in the environment that `scripts/test-vllm` makes: `build/vllm/cpu/bin/python bench/python/vllm_step.py`.
+Run it with build/vllm/cpu/bin/python, which `scripts/test-vllm cpu` makes.
 Times are the CPU time of one thread, and each is the best of several rounds.
 """
 
@@ -56,7 +56,9 @@ def main() -> None:
     prompts = [{"prompt_token_ids": list(range(3 + i, 3 + i + PROMPT))} for i in range(SEQUENCES)]
 
     def generate(tokens: int = NEW_TOKENS) -> None:
-        llm.generate(prompts, SamplingParams(temperature=0, max_tokens=tokens, ignore_eos=True), use_tqdm=False)
+        llm.generate(
+            prompts, SamplingParams(temperature=0, max_tokens=tokens, ignore_eos=True), use_tqdm=False
+        )
 
     runs = defaultdict(list)
     for _ in range(5):

@@ -1,4 +1,5 @@
-// Runs the single-file ropekit's rotation, fused step and shift on its reference back end, which needs no GPU.
+// Runs the single-file ropekit's rotation, fused step and shift on its reference back end, which needs no
+// GPU.
 #include <array>
 #include <cmath>
 #include <cstdio>
@@ -28,7 +29,8 @@ bool is_unavailable(const Call& call) {
 int main() {
   using ropekit::DType;
   using ropekit::Tensor;
-  const ropekit::Rope rope({2, ropekit::Pairing::split_half, 1e4});  // Its one pair turns a radian a position.
+  const ropekit::Rope rope(
+      {2, ropekit::Pairing::split_half, 1e4});  // Its one pair turns a radian a position.
   Pair q{1, 0}, k{1, 0}, cached{};
   int32_t position = 3, slot = 0;
 

@@ -24,7 +24,7 @@ from sglang.srt.server_args import PortArgs, ServerArgs
 
 from ropekit._sglang import attention
 
-# The wheel has no CPU kernels, so SGLang runs its PyTorch code. Without this it would import a kernel from vLLM.
+# The wheel has no CPU kernels, so SGLang runs its PyTorch code. It would otherwise look for vLLM's.
 base._is_cpu = True
 
 PROMPTS = torch.randint(3, families.VOCABULARY, (3, 90), generator=torch.Generator().manual_seed(0)).tolist()
@@ -46,7 +46,7 @@ def generate(runner):
 
 
 def both_ways(model, options):
-    """Holds the plug-in back until the stock code has run. It gives the log's line, the ops and both logits."""
+    """Holds the plug-in back until the stock code has run. It gives its line, the ops and both logits."""
     serve_model, loaded = attention.serve_model, []
     attention.serve_model = lambda *arguments: loaded.extend(arguments)
     model_batch.get_tokenizer = lambda *args, **kwargs: None

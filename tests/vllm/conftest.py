@@ -1,4 +1,4 @@
-"""These tests need vLLM itself. scripts/test-vllm runs them, in the makers' wheel and in a build for the CPU."""
+"""These tests need vLLM itself. scripts/test-vllm runs them, in the makers' wheel and in a CPU build."""
 
 import logging
 import os
@@ -51,12 +51,15 @@ def cuda_layout(monkeypatch):
 
 
 @pytest.fixture
-def log():
-    handler, lines = logging.Handler(), []
-    handler.emit = lambda record: lines.append(record.getMessage())
-    logging.getLogger("vllm.ropekit").addHandler(handler)
-    yield lines
-    logging.getLogger("vllm.ropekit").removeHandler(handler)
+def log(monkeypatch):
+    """Gives the plug-in's lines. vLLM removes the handlers of its loggers when it first starts an engine."""
+    lines = []
+    monkeypatch.setattr(
+        logging.getLogger("vllm.ropekit"),
+        "filters",
+        [lambda record: lines.append(record.getMessage()) or True],
+    )
+    return lines
 
 
 @pytest.fixture(scope="session")
@@ -65,6 +68,6 @@ def saved(tmp_path_factory):
     import families
 
     folders = {}
-    return lambda name: folders.get(name) or folders.setdefault(
-        name, families.save(name, tmp_path_factory.mktemp(name))
+    return lambda name: (
+        folders.get(name) or folders.setdefault(name, families.save(name, tmp_path_factory.mktemp(name)))
     )

@@ -30,11 +30,14 @@ FAMILIES = {
     "gemma4": ("gemma4_text", GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}),
     "gemma4_shared_kv": (
         "gemma4_text",
-        GEMMA4 | {"num_hidden_layers": 4, "layer_types": 2 * WINDOW["layer_types"], "num_kv_shared_layers": 2},
+        GEMMA4
+        | {"num_hidden_layers": 4, "layer_types": 2 * WINDOW["layer_types"], "num_kv_shared_layers": 2},
     ),
     "gpt_oss": (
         "gpt_oss",
-        WINDOW | EXPERTS | {"num_local_experts": 4, "rope_parameters": YARN | {"beta_fast": 32, "beta_slow": 1}},
+        WINDOW
+        | EXPERTS
+        | {"num_local_experts": 4, "rope_parameters": YARN | {"beta_fast": 32, "beta_slow": 1}},
     ),
     "glm4_moe": ("glm4_moe", EXPERTS | {"n_routed_experts": 4, "use_qk_norm": True}),
     "deepseek_v2_lite": ("deepseek_v2", LATENT | {"q_lora_rank": None}),

@@ -11,7 +11,11 @@ from families import FAMILIES
 from stand_in import compile_as_on_cuda
 from triton.runtime import interpreter
 from vllm.config import set_current_vllm_config
-from vllm.distributed import cleanup_dist_env_and_memory, init_distributed_environment, initialize_model_parallel
+from vllm.distributed import (
+    cleanup_dist_env_and_memory,
+    init_distributed_environment,
+    initialize_model_parallel,
+)
 from vllm.engine.arg_utils import EngineArgs
 from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers.attention import MLAAttention
@@ -37,7 +41,12 @@ def load(saved, cuda_layout, monkeypatch, tmp_path):
 
     @contextmanager
     def load(family, **options):
-        defaults = {"dtype": "float32", "enforce_eager": True, "skip_tokenizer_init": True, "max_model_len": 256}
+        defaults = {
+            "dtype": "float32",
+            "enforce_eager": True,
+            "skip_tokenizer_init": True,
+            "max_model_len": 256,
+        }
         defaults |= {"language_model_only": True, "compilation_config": {"custom_ops": ["none"]}}
         config = EngineArgs(saved(family), **defaults | options).create_engine_config()
         with set_current_vllm_config(config):
@@ -95,7 +104,6 @@ def assert_fused_and_near(loaded, want):
     assert not [name for name in names if "kv_cache_update" in name]
 
 
-# vLLM's experts need kernels even on a CPU.
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_family_gives_the_stock_results(family, load):
     with load(family) as (loaded, fuse):

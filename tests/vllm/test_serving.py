@@ -1,4 +1,4 @@
-"""vLLM's engine gives the same tokens with the plug-in as without. These need a build that serves on the CPU."""
+"""vLLM's engine gives the same tokens with the plug-in as without. These need a build for the CPU."""
 
 from collections import Counter
 from contextlib import contextmanager
@@ -20,7 +20,9 @@ STOCK_OPS = ("rotary_embedding", "kv_cache_update", "reshape_and_cache")
 
 # The long prompts share a prefix, outgrow the windows, and are filled in chunks beside the others' decodes.
 _TEXT = torch.randint(3, VOCABULARY, (200,), generator=torch.Generator().manual_seed(0)).tolist()
-PROMPTS = [{"prompt_token_ids": ids} for ids in (_TEXT[190:], _TEXT[:150], _TEXT[5:6], _TEXT[:140] + _TEXT[:9])]
+PROMPTS = [
+    {"prompt_token_ids": ids} for ids in (_TEXT[190:], _TEXT[:150], _TEXT[5:6], _TEXT[:140] + _TEXT[:9])
+]
 
 
 @contextmanager
@@ -119,7 +121,9 @@ def test_padded_batches_reuse_a_cached_prefix(saved, fuse_later, monkeypatch):
         want = generate(llm)
         fuse_later(llm)
         tokens = Counter()
-        llm.apply_model(lambda model: model.register_forward_hook(lambda *call: tokens.update([len(call[2])])))
+        llm.apply_model(
+            lambda model: model.register_forward_hook(lambda *call: tokens.update([len(call[2])]))
+        )
         got = generate(llm)
         assert_same(got, want)
         assert got[3].num_cached_tokens == 128
@@ -127,10 +131,14 @@ def test_padded_batches_reuse_a_cached_prefix(saved, fuse_later, monkeypatch):
 
 
 @pytest.mark.parametrize(("layout", "kv_cache_dtype"), [("LBNHC", "auto"), ("LBHNC", "fp8")])
-def test_the_layouts_of_cuda_and_an_fp8_q(layout, kv_cache_dtype, saved, fuse_later, cuda_layout, monkeypatch):
+def test_the_layouts_of_cuda_and_an_fp8_q(
+    layout, kv_cache_dtype, saved, fuse_later, cuda_layout, monkeypatch
+):
     monkeypatch.setitem(back_ends._LAYOUTS, "StandInImpl", back_ends._rows)
     monkeypatch.setenv("VLLM_KV_CACHE_LAYOUT", layout)
-    with engine(saved("qwen3"), kv_cache_dtype=kv_cache_dtype, compilation_config={"custom_ops": ["none"]}) as llm:
+    with engine(
+        saved("qwen3"), kv_cache_dtype=kv_cache_dtype, compilation_config={"custom_ops": ["none"]}
+    ) as llm:
         for layer in attention_layers(llm):
             assert (layer.kv_cache.stride(1) < layer.kv_cache.stride(2)) == (layout == "LBNHC")
             for scale, value in ((layer._q_scale, 0.03), (layer._k_scale, 0.02), (layer._v_scale, 0.05)):
@@ -161,7 +169,8 @@ def test_bf16_is_as_near_to_f32_as_the_stock_engine_is(family, saved, fuse_later
 
 
 @pytest.mark.parametrize(
-    ("family", "reason"), [("olmo", "no fused step gives its Q, K and V"), ("afmoe", "does more around attention")]
+    ("family", "reason"),
+    [("olmo", "no fused step gives its Q, K and V"), ("afmoe", "does more around attention")],
 )
 def test_a_layer_that_does_more_keeps_vllms_code(family, reason, saved, log):
     with engine(saved(family)) as llm:
@@ -190,7 +199,8 @@ def stock_results(model, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("compiler", "family"), [("cpu", "qwen3"), ("cuda", "qwen3"), ("cuda", "ministral3"), ("cuda", "deepseek_v3")]
+    ("compiler", "family"),
+    [("cpu", "qwen3"), ("cuda", "qwen3"), ("cuda", "ministral3"), ("cuda", "deepseek_v3")],
 )
 def test_a_compiled_model_gives_the_stock_tokens(compiler, family, saved, monkeypatch, tmp_path, log):
     """On CUDA, vLLM cuts the graph at each attention. The second engine loads what the first compiled."""

@@ -45,7 +45,9 @@ NOTHING_LEFT = "ropekit fused 0 of 0 attention layers, in exact mode."
 
 @pytest.fixture(scope="module")
 def config():
-    return VllmConfig(device_config=DeviceConfig("cpu"), compilation_config=CompilationConfig(custom_ops=["none"]))
+    return VllmConfig(
+        device_config=DeviceConfig("cpu"), compilation_config=CompilationConfig(custom_ops=["none"])
+    )
 
 
 @pytest.fixture(autouse=True)

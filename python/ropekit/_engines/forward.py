@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from ropekit._arguments import PagedCache
-from ropekit._engines.step import Operands, Step
+from ropekit._engines.step import Operands, Step, child_named
 
 Heads = tuple[Tensor, Tensor | None, Tensor | None]  # Q, K and V.
 
 # The slots of a trial lie in two blocks of this size.
 TRIAL_BLOCK_SIZE = 32
 
-# What models call their projections.
+# What models call their projections. Each call looks them up, since an engine may later put LoRA in them.
 _JOINED_NAMES = ("qkv_proj", "query_key_value", "wqkv")
 _OUTPUT_NAMES = ("o_proj", "out_proj", "dense", "wo")
 
@@ -87,7 +87,7 @@ def run(
     output = attend(Operands(q, k, v, angles, _q_factor(module, given)), given)
     if given.get("skip_o_proj"):
         return output
-    if (projection := _first_of(module, _OUTPUT_NAMES)) is None:
+    if (projection := child_named(module, _OUTPUT_NAMES)) is None:
         raise ValueError("it has no output projection by a known name")
     # transformers adds an axis for the batch, and returns the attention weights too.
     return (_call(projection, output[None]), None) if from_transformers else _call(projection, output)
@@ -95,7 +95,7 @@ def run(
 
 def _project(module: Any, attention: Attention, hidden: Any) -> Heads:
     sizes = [heads * width for heads, width in zip(attention.heads, attention.widths, strict=True)]
-    if (joined := _first_of(module, _JOINED_NAMES)) is not None:
+    if (joined := child_named(module, _JOINED_NAMES)) is not None:
         parts = list(_call(joined, hidden).split(sizes, -1))
     elif hasattr(module, "kv_lora_rank"):
         parts = _project_latent(module, hidden, sizes)
@@ -116,19 +116,11 @@ def _project_latent(module: Any, hidden: Any, sizes: list[int]) -> list[Tensor]:
 
 
 def _q_factor(module: Any, given: Mapping[str, Any]) -> Tensor | None:
-    """Mistral's long-context models scale Q by position. With latent attention, the caller has the factors."""
+    """Mistral's long-context models scale Q by position. With MLA, the caller has the factors."""
     factor: Tensor | None = given.get("llama_4_scaling")
     if getattr(module, "do_llama_4_scaling", False):
         factor = module._get_llama_4_attn_scale(given["positions"])
     return None if factor is None else factor.flatten().to(torch.float32)
-
-
-def _first_of(module: Any, names: tuple[str, ...]) -> Any:
-    """This looks on each call, since an engine puts its LoRA layers in after it has loaded the model."""
-    for name in names:
-        if getattr(module, name, None) is not None:
-            return getattr(module, name)
-    return None
 
 
 def _call(projection: Callable[[Any], Any], x: Any) -> Tensor:

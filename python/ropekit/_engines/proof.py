@@ -1,4 +1,4 @@
-"""Runs an attention module's own `forward` and ours on a few tokens, and finds the step that makes them agree.
+"""Runs an attention module's own `forward` and ours on a few tokens, and finds the step that matches.
 
 The projections and attention are stood in for, so a trial needs no cache, no matrix product and no other
 rank, and can choose what the norms and the rotation are given. Those two run their real kernels.
@@ -94,7 +94,7 @@ class _Trial:
 
     @contextmanager
     def standing_in(self) -> Iterator[None]:
-        """The norms get weights that differ by channel, since equal ones would hide the order of the steps."""
+        """The norms get weights that differ by channel, since equal ones would hide their order."""
         with ExitStack() as stack:
             for name, layer in self.linear.items():
                 stack.enter_context(patch.dict(vars(layer), forward=self._linear(name, layer)))
@@ -168,7 +168,7 @@ def _check_store(attention: Attention, step: Step, operands: Operands, observed:
         if isinstance(mine, Tensor) and mine.dim() > 2:
             mine, stock = mine.float().flatten(2), stock.float().flatten(2)
             stock = stock.where(stock.isfinite(), mine)  # torch's own conversion to FP8 does not saturate.
-            # The codes of e5m2 are up to a quarter apart, and a conversion may flush those of e4m3 below 2^-6.
+            # The codes of e5m2 are up to a quarter apart, and a conversion may flush e4m3 below 2^-6.
             if not ((mine - stock).abs() <= stock.abs().amax(2, keepdim=True) / 4 + 2.0**-6).all():
                 raise ValueError("its back end lays out its cache otherwise")
 

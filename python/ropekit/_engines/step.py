@@ -117,8 +117,12 @@ def norms_of(module: nn.Module) -> list[nn.Module | None]:
     return [child_named(module, names) for names in _NORM_NAMES]
 
 
-def child_named(module: nn.Module, names: Sequence[str]) -> nn.Module | None:
-    return next((child for name in names if isinstance(child := getattr(module, name, None), nn.Module)), None)
+def child_named(module: nn.Module, names: Sequence[str]) -> Any:
+    """Gives the first of these children that the module has, or None."""
+    for name in names:
+        if isinstance(child := getattr(module, name, None), nn.Module):
+            return child
+    return None
 
 
 def possible_steps(module: nn.Module, rotary: nn.Module | None, operands: Operands) -> Iterator[Step]:

@@ -24,8 +24,8 @@ def sample(module: Any, model: nn.Module) -> tuple[Tensor, tuple[Tensor, ...]]:
 def make_exact(module: nn.Module, like: Tensor) -> None:
     """Gives a rotary module a `forward` with exact angles, or raises ValueError.
 
-    `ropekit.transformers.patch` follows any change to the module, at the cost of a wait for the device on each
-    call. An engine changes nothing, so this reads the rotation once.
+    `ropekit.transformers.patch` follows any change to the module, at the cost of a wait for the device on
+    each call. An engine changes nothing, so this reads the rotation once.
     """
     if not set(rotary.parameter_names(type(module).forward)[2:]) <= {"layer_type"}:
         raise ValueError("it takes more than positions")
@@ -37,7 +37,10 @@ def make_exact(module: nn.Module, like: Tensor) -> None:
             if rotary.read_rotation(source, reading.layout, rotary.far_position(source)) != reading.rotation:
                 raise ValueError("its frequencies depend on the length")
             # A model's tables have either its own dtype or float32.
-            ids, named = torch.zeros(1, 1, dtype=torch.int64), {"layer_type": layer_type} if layer_type else {}
+            ids, named = (
+                torch.zeros(1, 1, dtype=torch.int64),
+                {"layer_type": layer_type} if layer_type else {},
+            )
             ids = ids.expand(source.rows, 1, 1) if source.rows else ids
             hidden = torch.zeros(1, 1, 1, dtype=like.dtype)
             table = each_table(source.forward(source.twin().module, hidden, ids, **named))[0]

@@ -46,7 +46,11 @@ class PooledAttention:
         pool, back_end = runner.token_to_kv_pool, type(runner.attn_backend).__name__
         if back_end not in _BACK_ENDS:
             raise ValueError(f"ropekit does not know the back end {back_end}")
-        if type(pool) is not MHATokenToKVPool or pool.is_quantized_kv_cache or pool.requires_physical_write_loc:
+        if (
+            type(pool) is not MHATokenToKVPool
+            or pool.is_quantized_kv_cache
+            or pool.requires_physical_write_loc
+        ):
             raise ValueError(f"the plug-in does not write this {type(pool).__name__}")
         if back_end == "TRTLLMHAAttnBackend" and pool.dtype.itemsize == 1:
             raise ValueError("its back end has a fused store for FP8 of its own")

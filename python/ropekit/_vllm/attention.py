@@ -5,14 +5,19 @@ does. So a compiled graph holds no cache, and attention comes after the store be
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from vllm.model_executor.layers.attention import Attention, MLAAttention
 from vllm.model_executor.layers.attention.attention import get_attention_context
 from vllm.platforms import current_platform
-from vllm.utils.torch_utils import LayerNameType, _encode_layer_name, _resolve_layer_name, direct_register_custom_op
+from vllm.utils.torch_utils import (
+    LayerNameType,
+    _encode_layer_name,
+    _resolve_layer_name,
+    direct_register_custom_op,
+)
 
 from ropekit._arguments import PagedCache
 from ropekit._engines.forward import Heads
@@ -74,14 +79,18 @@ class PagedAttention:
 
 
 class LatentAttention(PagedAttention):
-    """Serves `MLAAttention`. Its decode reads the cache alone, but its prefill also takes K and the latent."""
+    """Serves `MLAAttention`. Its decode reads the cache alone, but its prefill also takes K and V."""
 
     def __init__(self, layer: Any) -> None:
         if getattr(layer, "hisparse_cache", None) is not None or not getattr(layer, "writes_kv_cache", True):
             raise ValueError("something else writes its cache")
         self.layer = layer
         self.heads = layer.num_heads, 1, 1
-        self.widths = layer.qk_nope_head_dim + layer.qk_rope_head_dim, layer.qk_rope_head_dim, layer.kv_lora_rank
+        self.widths = (
+            layer.qk_nope_head_dim + layer.qk_rope_head_dim,
+            layer.qk_rope_head_dim,
+            layer.kv_lora_rank,
+        )
 
     def observe(  # type: ignore[override]  # These are the arguments of vLLM's layer.
         self, q: Tensor, latent: Tensor, k: Tensor, output_shape: object, q_dcp_replicated: None = None
@@ -100,9 +109,9 @@ class LatentAttention(PagedAttention):
     def attend(self, operands: Operands, given: Mapping[str, Any]) -> Tensor:
         name = _encode_layer_name(self.layer.layer_name)
         step = torch.ops.vllm.ropekit_latent_step if torch.compiler.is_compiling() else _step
-        q, latent = step(*operands, False, name), operands.v
+        q, latent = step(*operands, False, name), cast(Tensor, operands.v)[:, 0]
         output = q.new_empty(q.shape[0], self.heads[0] * self.layer.v_head_dim)
-        torch.ops.vllm.unified_mla_attention_with_output(q, latent[:, 0], operands.k, output, name)  # type: ignore[index]
+        torch.ops.vllm.unified_mla_attention_with_output(q, latent, operands.k, output, name)
         return output
 
 

@@ -41,7 +41,7 @@ class Attend(nn.Module):
 class Side:
     """The toy engine's side of a fused layer."""
 
-    heads, widths, arguments = HEADS, (WIDTH,) * 3, {}  # noqa: RUF012
+    heads, widths, arguments = HEADS, (WIDTH,) * 3, {}
 
     def __init__(self, layer):
         self.layer = layer
