@@ -19,6 +19,7 @@ from vllm.distributed import (
 from vllm.engine.arg_utils import EngineArgs
 from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers.attention import MLAAttention
+from vllm.model_executor.layers.fused_moe import UnquantizedFusedMoEMethod
 from vllm.model_executor.model_loader import get_model
 from vllm.v1.attention.backends import flash_attn, flashinfer, triton_attn
 from vllm.v1.attention.ops import triton_reshape_and_cache_flash
@@ -36,6 +37,8 @@ def load(saved, cuda_layout, monkeypatch, tmp_path):
     """Gives a context with a family's stock model, and with the function that then lets the plug-in act."""
     monkeypatch.setitem(back_ends._LAYOUTS, "StandInImpl", back_ends._rows)
     monkeypatch.setattr(MLAAttention, "forward_impl", attend_to_latents)
+    # vLLM's experts need its kernels, so they are left out.
+    monkeypatch.setattr(UnquantizedFusedMoEMethod, "process_weights_after_loading", lambda *arguments: None)
     serve_model, loaded = install.serve_model, []
     monkeypatch.setattr(install, "serve_model", lambda *arguments: loaded.extend(arguments))
 
@@ -54,6 +57,9 @@ def load(saved, cuda_layout, monkeypatch, tmp_path):
             initialize_model_parallel()
             try:
                 model = get_model(vllm_config=config)
+                for module in model.modules():
+                    if hasattr(module, "experts"):
+                        module.forward = lambda hidden, **unused: torch.zeros_like(hidden)
                 layers = {x.layer_name: x for x in model.modules() if hasattr(x, "kv_cache")}
                 yield SimpleNamespace(model=model, config=config, layers=layers), lambda: serve_model(*loaded)
             finally:
