@@ -111,6 +111,8 @@ OTHERS = {
     ),
     "backward-4608": prefill(f"call=backward {FLUX} norm=1 ulps=64", 84.3),
     "shift-8192": prefill("call=shift tokens=8192", 49.2),
+    "convert-256": decode("call=shift tokens=256 converts=1", 200, 2),
+    "convert-8192": prefill("call=shift tokens=8192 converts=1", 49.2),
     "write-table-256": Case("call=table tokens=256"),
     "buckets-2048": prefill(BUCKETS, 102),
     "buckets-wide-2048": prefill(f"{BUCKETS} q_heads=64", 130),
@@ -164,6 +166,7 @@ FAMILY_KEYS = {
     "ds_mla": f"{DEEPSEEK} q_heads=128 format=ds_mla",
     "ds_mla-tp8": f"{DEEPSEEK} q_heads=16 format=ds_mla",
     "indexer": f"{INDEXER} norm=layer",
+    "indexer-mistral": f"{INDEXER} norm=layer factor=1",
     "indexer-v4": f"{INDEXER} rotary_offset=64 interleaved=1",
     "ds_v4": f"{V4} format=ds_v4",
     "ds_v41": f"{V4} format=ds_v41",
@@ -173,6 +176,13 @@ FAMILY_KEYS = {
 FAMILIES = {f"{name}-32": decode(keys, 480, 2) for name, keys in FAMILY_KEYS.items()} | {
     f"{name}-4096": prefill(f"tokens=4096 {keys}", 100 if name.startswith("nvfp4") else 72)
     for name, keys in FAMILY_KEYS.items()
+    if not name.startswith("indexer")
+}
+# An indexer does not reach 72 at prefill, so it is only counted.
+FAMILIES |= {
+    f"{name}-4096": Case(f"tokens=4096 {keys}")
+    for name, keys in FAMILY_KEYS.items()
+    if name.startswith("indexer")
 }
 
 CASES = DECODE | PTX | OTHERS | FAMILIES

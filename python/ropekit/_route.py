@@ -56,6 +56,13 @@ class Method:
     def __init__(self, operation: str, *names: str) -> None:
         self.operation = OPERATIONS[operation]
         self.arguments = self.operation.describe(names)
+        # Each norm's place and name, its operand's place, and where that operand goes if it is only read.
+        at = {name: index for index, name in enumerate(names)}
+        self.norms = tuple(
+            (at[f"{x}_norm"], f"{x}_norm", at[x], at.get(f"{x}_in", at[x]))
+            for x in "qkv"
+            if f"{x}_norm" in at
+        )
         self.call_directly = _core.direct_call(
             self.operation.native, self.arguments, self.operation.options, RECORDS
         )
@@ -72,11 +79,29 @@ class Method:
             or not compiler.is_dynamo_compiling()
         ):
             call_directly = self.call_directly
-            outputs = call_directly(rope._native, given, options)
+            try:
+                outputs = call_directly(rope._native, given, options)
+            except TypeError:  # Nothing has run. The dtype may be one that its Library finds a back end for.
+                outputs = None
             if outputs is not None:
                 return outputs
+        if self.norms and (with_records := self._with_records_of_norms(rope, given)) is not None:
+            return self.call(rope, with_records, options)
         operation, rows = self.operation, self.flatten(given, options)
         return library_of(map(rows.get, operation.operands)).call(operation, rope, rows)
+
+    def _with_records_of_norms(self, rope: RopeBase, given: tuple[object, ...]) -> tuple[object, ...] | None:
+        """Replaces each of torch's norm modules by our record of it, or gives None if there are none."""
+        values = None
+        for index, name, operand, read_only in self.norms:
+            norm: Any = given[index]
+            if norm is not None and "torch" in modules and isinstance(norm, modules["torch"].nn.Module):
+                import ropekit._torch.norms
+
+                values = values or list(given)
+                x = given[read_only if given[operand] is None else operand]
+                values[index] = ropekit._torch.norms.record_of(name, norm, x, rope._properties.head_dim)
+        return None if values is None else tuple(values)
 
 
 def arguments_of(method: Callable[..., object]) -> list[str]:

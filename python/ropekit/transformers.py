@@ -3,8 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
+import torch
 from torch import Tensor, nn
 
+from ropekit._fusion.classes import move, runs_its_class, stock_class
 from ropekit._rope import Rope
 from ropekit._scalars import thread_count, wrong_type
 from ropekit._transformers import (
@@ -19,7 +21,7 @@ from ropekit._transformers import (
 )
 from ropekit._transformers.capturing import Capture
 from ropekit._transformers.describing import Layer
-from ropekit._transformers.following import Follower, Reading
+from ropekit._transformers.following import Follower
 
 __all__ = ["Capture", "Layer", "capture", "patch", "unpatch"]
 
@@ -36,18 +38,19 @@ def patch(
     """Makes this instance rotate Q and K with exact angles, and returns it. Other instances stay as they are.
 
     The rotation is found by calling the model's own code, and nothing changes unless ropekit reproduces it.
-    Only the rotary module changes: it gives exact tables, and the layers apply them with their own code. A
-    vision tower that rotates by a grid of patches is left alone. Patching again replaces the earlier patch.
+    The rotary module gives exact tables. A layer with a QK norm applies that norm and those tables in one
+    call, and any other layer stays as it is. A vision tower gets exact angles too, and `rope` never applies
+    to it. Patching again replaces the earlier patch.
 
     Args:
         model: A transformers model, a module that holds one, or a part with a rotary module.
-        threads: The most CPU threads for making a table; 1 by default.
+        threads: The most CPU threads for a call; by default 1 for a table, and torch's count for a layer.
         rope: A rotation to use in place of the model's own, with the model's pairing and `rotary_dim`. One
             Rope serves every layer. A mapping from layer types, such as "full_attention", changes only those.
             The model gets a config that describes it. If none can, `save_pretrained` raises ValueError.
 
     Raises:
-        TypeError: The model has no rotary module that takes the positions of a sequence.
+        TypeError: The model has no rotary module that takes position ids.
         ValueError: ropekit cannot reproduce the model's rotation, `rope` does not fit the model, or another
             library has replaced the rotary module's `forward`.
     """
@@ -67,7 +70,8 @@ def patch(
     saving.restore(model.modules())
     for module, follower in followers.items():
         vars(module)["_ropekit"] = follower
-        classes.move(module, classes.rotary_class(classes.stock_class(module)))
+        move(module, classes.rotary_class(stock_class(module)))
+    classes.fuse_norms(model, threads or torch.get_num_threads())
     saving.describe(followers)
     return model
 
@@ -78,8 +82,8 @@ def unpatch(model: Model) -> Model:
     format1.remove(model)
     saving.restore(model.modules())
     for module in model.modules():
-        if (stock := classes.stock_class(module)) is not type(module):
-            classes.move(module, stock)
+        if (stock := stock_class(module)) is not type(module):
+            move(module, stock)
             vars(module).pop("_ropekit", None)
     return model
 
@@ -127,6 +131,8 @@ def capture(
     with attending.borrowed(model):
         if not capturing.patched_rotary_modules(model):
             patch(model, threads=threads)
+        if not capturing.patched_rotary_modules(model):
+            raise TypeError(f"{type(model).__name__} has no rotary module that takes a sequence's positions")
         return capturing.capture(model, ids, (lambda layer: layer) if each is None else each, threads)
 
 
@@ -140,19 +146,28 @@ def _plan(
 ) -> dict[nn.Module, Follower]:
     """Gives the state of each rotary module."""
     names = {module: name or "the model" for name, module in model.named_modules()}
-    followers = {}
+    followers, towers_refused = {}, []
     for module in filter(rotary.is_rotary, names):
-        with following.probing(f"{names[module]} ({type(module).__name__})"):
-            if readings := _read(model, module, rope):
-                if not classes.runs_its_class(module):
-                    raise ValueError("another library has replaced its forward")
-                parameters = rotary.parameter_names(classes.stock_class(module).forward)
-                followers[module] = Follower(parameters, readings, threads)
+        sources = []
+        try:
+            with following.probing(f"{names[module]} ({type(module).__name__})"):
+                if sources := _sources(module):
+                    followers[module] = _follower(model, module, sources, threads, rope)
+        except ValueError as refusal:
+            if not any(source.grid_rank for source in sources):
+                raise
+            towers_refused.append(refusal)  # The rest of the model does not depend on a tower's angles.
+    if towers_refused and not followers:
+        raise towers_refused[0]
     if not followers:
         others = sorted({type(module).__name__ for module in names if rotary.is_named_rotary(module)})
         raise TypeError(
-            f"{type(model).__name__} has no rotary module that turns a sequence's position_ids into a row of "
-            "cosines and sines for each token" + (f"; {others[0]} works in another way" if others else "")
+            f"{type(model).__name__} has no rotary module that turns position_ids into a row of cosines and "
+            "sines for each token" + (f"; {others[0]} works in another way" if others else "")
+        )
+    if rope is not None and all(follower.is_tower for follower in followers.values()):
+        raise ValueError(
+            f"rope replaces a sequence's rotation, but {type(model).__name__} only rotates a grid"
         )
     layer_types = sorted({name for follower in followers.values() for name in follower.readings if name})
     if isinstance(rope, Mapping) and (unknown := [name for name in rope if name not in layer_types]):
@@ -163,19 +178,29 @@ def _plan(
     return followers
 
 
-def _read(
-    model: nn.Module, module: nn.Module, rope: Rope | Mapping[str, Rope] | None
-) -> dict[str | None, Reading]:
-    """Probes each layer type of a rotary module. One that takes no sequence of positions gives nothing."""
-    readings, stock = {}, classes.stock_class(module)
+def _sources(module: nn.Module) -> list[rotary.Source]:
+    """Gives the stock code of each layer type, or nothing if the module does not turn ids into tables."""
+    stock = stock_class(module)
     module = rotary.with_values(module, stock)
-    for layer_type in rotary.layer_types(module):
-        source = rotary.with_rows(rotary.Source(module, stock.forward, layer_type))
-        if source is None:
-            return {}
+    found = [rotary.with_rows(rotary.Source(module, stock.forward, x)) for x in rotary.layer_types(module)]
+    return [] if None in found else [source for source in found if source is not None]
+
+
+def _follower(
+    model: nn.Module,
+    module: nn.Module,
+    sources: list[rotary.Source],
+    threads: int | None,
+    rope: Rope | Mapping[str, Rope] | None,
+) -> Follower:
+    readings = {}
+    for source in sources:
         reading = following.probe(source)
-        if (chosen := rope.get(layer_type or "") if isinstance(rope, Mapping) else rope) is not None:
+        chosen = rope.get(source.layer_type or "") if isinstance(rope, Mapping) else rope
+        if chosen is not None and not source.grid_rank:
             forms = functions.find_forms(model, reading.layout, reading.rotation.rotary_dim)
             reading = following.choose(reading, chosen, forms)
-        readings[layer_type] = reading
-    return readings
+        readings[source.layer_type] = reading
+    if not runs_its_class(module):
+        raise ValueError("another library has replaced its forward")
+    return Follower(rotary.parameter_names(stock_class(module).forward), readings, threads)

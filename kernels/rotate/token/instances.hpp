@@ -47,7 +47,7 @@ inline constexpr Features kNormOnV = kPlainOrFp8 | kRmsNorm | kNormAlone | kFact
 inline constexpr Features kGrouped = kLanguage | kQuantizedCache | kGroups;
 inline constexpr Features kDsMla = kGrouped | kLatentNorm | kCopiedCache | kTwinHeads | kInterleaved;
 inline constexpr Features kDsV4 = kGrouped | kRmsNorm | kManyGroups | kTail | kInterleaved;
-inline constexpr Features kIndexer = kGrouped | kRmsNorm | kLayerNorm | kFewEither;
+inline constexpr Features kIndexer = kGrouped | kRmsNorm | kLayerNorm | kFactor | kFewEither;
 inline constexpr Features kNvfp4 = kGrouped | kRmsNorm | kManyGroups | kAnyRule | kGivenScale | kFewEither;
 inline constexpr Features kShiftGroups =
     kShiftRows | kQuantizedCache | kCacheByWords | kGroups | kManyGroups | kAnyRule;
@@ -57,7 +57,7 @@ inline constexpr Features kShiftGroups =
 inline constexpr Features kNewer = kWithMoreParams | kTwinHeads | kNormAlone | kManyGroups | kTail | kAnyRule;
 inline constexpr Features kAllOlder = kEverything & ~kNewer;
 inline constexpr Features kAllButWords = kAllOlder & ~kActivationsByWords;
-inline constexpr Features kAnyFloats = kFusedFp8 | kFusedTokenScaled | kLatent | kLayerNorm | kConvertedCache;
+inline constexpr Features kAnyFloats = kFusedFp8 | kFusedTokenScaled | kLatent | kConvertedCache;
 inline constexpr Features kAnyGroups = kNvfp4 | kDsV4 | kLatent | kNormAfter | kCacheByWords | kManyPairs;
 
 // A call takes the first instance that has all that it needs, so the leanest come first.
@@ -102,7 +102,7 @@ inline constexpr Instance kInstances[] = {
     // All else. With shifts or each head's own angles too, a thread would run out of registers.
     {2, 8, Layout::prefill, kAllOlder & ~kReadsCache & ~kOwnAngles},
     // MLA, a norm on V, a factor on Q, and scales for groups.
-    {2, 8, Layout::prefill, kLatent & ~kFactor},
+    {2, 8, Layout::prefill, kLatent},
     {2, 8, Layout::prefill, kNormOnV},
     {2, 8, Layout::prefill, kDsMla | kDsV4},
     {2, 8, Layout::prefill, kIndexer},

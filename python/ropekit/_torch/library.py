@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
+from torch.jit import is_tracing  # type: ignore[attr-defined]
 
 from ropekit import _core
 from ropekit._operations import Arguments, Operation
 from ropekit._rope_base import RopeBase
 from ropekit._scalars import wrong_type
-from ropekit._torch import capturable, compiler_internals, internals, outputs
+from ropekit._torch import capturable, compiler_internals, decomposing, internals, outputs
 from ropekit._torch.ops import CAPTURABLE_SCHEMAS, SCHEMAS, SNAPSHOT
 from ropekit._torch.schema import Schema
-from ropekit.torch import as_tensor
 
 _OPS = {name: schema.op for name, schema in SCHEMAS.items()}
 _CAPTURABLE_OPS = {name: schema.op for name, schema in CAPTURABLE_SCHEMAS.items()}
@@ -34,6 +34,8 @@ _core.admit_to_direct_calls(
 
 
 def call(operation: Operation, rope: RopeBase, arguments: Arguments) -> Sequence[Any]:
+    if _needs_the_oracle(operation, arguments):
+        arguments["backend"] = "reference"
     if not is_compiling() and (results := operation.call_directly(rope._native, arguments)) is not None:
         return results
     schema = SCHEMAS[operation.name]
@@ -51,6 +53,18 @@ def call(operation: Operation, rope: RopeBase, arguments: Arguments) -> Sequence
                 arguments[row.name] = torch.empty_like(x)
     _dispatch(schema, rope, arguments)
     return [arguments.get(row.name) for row in operation.outputs]
+
+
+def _needs_the_oracle(operation: Operation, arguments: Arguments) -> bool:
+    """No other back end computes in float64. A call's first argument has the dtype that it computes in."""
+    first = next(iter(arguments.values()), None)
+    return (
+        isinstance(first, Tensor)
+        and first.dtype is torch.float64
+        and first.is_cpu
+        and operation.name != "permute"
+        and "backend" not in arguments
+    )
 
 
 def _compute(schema: Schema, rope: RopeBase, arguments: Arguments) -> Sequence[Any]:
@@ -139,10 +153,12 @@ def _dispatch(schema: Schema, rope: RopeBase, arguments: Arguments) -> Any:
             _refuse_tangent(name, values[name])
     first = values[tensors[0]]
     rope_arguments: tuple[object, ...]
+    if is_tracing() and decomposing.is_under_way():
+        return decomposing.decompose_traced(schema, rope, values)
     if compiler_internals.is_traced(first):
         op, rope_arguments = _CAPTURABLE_OPS[schema.name], capturable.rope_arguments(rope)
     else:
-        op, rope_arguments = _OPS[schema.name], (as_tensor(rope),)
+        op, rope_arguments = _OPS[schema.name], (rope._tensor,)
     if stream is None:
         return op(*rope_arguments, *values.values())
     with on_stream(first, stream):

@@ -1,13 +1,13 @@
 """The parts of `ropekit.transformers`.
 
 transformers has no hook for a rotation, but its models share a shape. A rotary module turns position ids into
-tables of cosines and sines, and each attention layer rotates by the tables that it is handed. So only the
-rotary module is patched. It runs its stock code, and returns the same tables without their rounding errors.
+tables of cosines and sines, and each attention layer rotates by the tables that it is handed. So the patch
+is on the rotary module. It runs its stock code, and returns the same tables without their rounding errors.
 
     angles      a rotation, and its tables
     rotary      reads a rotation from a rotary module
     following   what a patched rotary module does on each call
-    classes     gives one rotary module another `forward`
+    classes     gives a rotary module another `forward`, and hands a layer with a QK norm to `_fusion`
     functions   finds the pairing of a model's layers, which a Rope that the user chose must share
     saving      keeps a model's config true to such a Rope
     format1     runs the models that were pickled in format 1

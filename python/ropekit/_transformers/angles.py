@@ -7,19 +7,11 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor
 
-import ropekit.torch  # noqa: F401  # Compiled code needs the ops to be registered before it is traced.
-from ropekit._arguments import backends
+from ropekit._fusion.kernel import kernel_runs_on
 from ropekit._rope import Rope
-from ropekit._torch import internals
 
 # What a rotary module returns: the cosines and the sines, or one complex tensor.
 Tables = Tensor | tuple[Tensor, ...]
-
-_DEVICES = ("cpu", "cuda") if "cuda" in backends() else ("cpu",)
-
-
-def kernel_runs_on(x: Tensor) -> bool:
-    return x.device.type in _DEVICES and not internals.may_be_transformed()
 
 
 @dataclass(frozen=True)
@@ -64,7 +56,7 @@ class Rotation:
         ones = ids.new_ones((*ids.shape[1:], 1, len(self.inv_freq)), dtype=torch.float32)
         positions = ids[: self.axes] if self.axes > 1 else ids[0]
         turned, _ = self.rope.apply(torch.cat([ones, 0 * ones], -1), None, positions, threads=threads)
-        return torch.unflatten(turned[:, :, 0], -1, (2, -1)).movedim(-2, 0)
+        return torch.unflatten(turned[:, :, 0], -1, (2, -1)).movedim(2, 0)
 
 
 def in_float64(x: Tensor) -> Tensor:
