@@ -12,7 +12,7 @@ from ropekit._transformers.angles import Tables, each_table
 
 def sample(module: Any, model: nn.Module) -> tuple[Tensor, tuple[Tensor, ...]]:
     """Gives position ids of every size, and the tables of them that the attention module would be handed."""
-    rotaries = [each for each in model.modules() if rotary.is_rotary(each)]
+    rotaries = [each for each in model.modules() if rotary.is_rotary(each) and _takes_a_sequence(each)]
     if len(rotaries) != 1:
         raise ValueError(f"its model has {len(rotaries)} rotary modules")
     by_type = rotary.layer_types(rotaries[0]) != [None]
@@ -59,6 +59,15 @@ def _exact_tables(module: Any, x: Tensor, position_ids: Tensor, layer_type: str 
 def _source(module: nn.Module, layer_type: str | None) -> rotary.Source:
     with torch.device("cpu"):
         source = rotary.with_rows(rotary.Source(module, type(module).forward, layer_type))
-    if source is None:
-        raise ValueError("its rotary module does not take a sequence's positions")
+    if source is None or source.grid_rank:
+        raise ValueError("it does not take a sequence's positions")
     return source
+
+
+def _takes_a_sequence(module: nn.Module) -> bool:
+    """A vision tower's rotary module takes a grid of patches."""
+    try:
+        _source(module, rotary.layer_types(module)[0])
+    except ValueError:
+        return False
+    return True
