@@ -221,7 +221,9 @@ def test_two_ranks_give_the_tokens_of_one(saved, monkeypatch):
     want = stock_results(saved("qwen3"), monkeypatch)
     with engine(saved("qwen3"), tensor_parallel_size=2) as llm:
         assert_same(generate(llm), want)
-        heads = llm.apply_model(
-            lambda model: [x.ropekit_attention.heads for x in model.modules() if hasattr(x, "kv_cache")]
+        heads = llm.collective_rpc(
+            lambda worker: [
+                x.ropekit_attention.heads for x in worker.get_model().modules() if hasattr(x, "kv_cache")
+            ]
         )
         assert heads == [[(2, 1, 1)] * 2] * 2
