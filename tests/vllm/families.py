@@ -45,7 +45,7 @@ FAMILIES = {
 }
 # These do what no fused step does: a clamp, and a gate on attention's output.
 OTHERS = {
-    "olmo": ("olmo", {"clip_qkv": 8.0}),
+    "olmo": ("olmo", {"clip_qkv": 8.0, "num_key_value_heads": 4}),
     "afmoe": ("afmoe", WINDOW | EXPERTS | {"num_experts": 4, "num_dense_layers": 2, "n_group": 1}),
 }
 

@@ -64,6 +64,9 @@ class PooledAttention:
         self.heads = layer.tp_q_head_num, layer.tp_k_head_num, layer.tp_v_head_num
         self.widths = layer.qk_head_dim, layer.qk_head_dim, layer.v_head_dim
         self.scaled = _BACK_ENDS[back_end] and pool.dtype.itemsize == 1
+        # Without a checkpoint's scales, an FP8 cache holds the values themselves.
+        one = torch.ones(1, dtype=torch.float32, device=runner.device)
+        self.no_scale = one if pool.dtype.itemsize == 1 else None
         self.extras: dict[str, Tensor] = {}
 
     def observe(
@@ -114,4 +117,5 @@ class PooledAttention:
     def _cache(self, keys: Tensor, values: Tensor) -> PagedCache:
         """A buffer is `[slots, heads, channels]`, or `[pages, heads, page_size, channels]`."""
         keys, values = (x[:, None] if x.dim() == 3 else x.transpose(1, 2) for x in (keys, values))
-        return PagedCache(keys, values, *self._scales())
+        k_scale, v_scale = (self.no_scale if scale is None else scale for scale in self._scales())
+        return PagedCache(keys, values, k_scale, v_scale)
