@@ -15,6 +15,7 @@ from ropekit.cli import main
 from ropekit.torch import as_tensor
 
 ROPE = Rope(16, pairing="split_half", rotary_dim=12, scaling=YARN)
+OTHER = Rope(16, pairing="split_half", rotary_dim=12, theta=77.0)
 OPS = torch.ops.ropekit
 
 
@@ -117,6 +118,7 @@ def op_samples(device):
         ),
         "rotate_and_cache_": (OPS.rotate_and_cache_.default, (rope, q, k, random(3, 1, 8)), caches),
         "shift_": (OPS.shift_.default, (rope, k, ids), {}),
+        "convert_": (OPS.convert_.default, (rope, k, OTHER._text, ids), {}),
         "write_table_": (OPS.write_table_.default, (rope, random(3, 12)), {}),
         "rotate": (OPS.rotate.default, (rope, *leaves, *rest, False), {}),
         "rotate without k": (OPS.rotate.default, (rope, leaves[0], None, *rest, True), {}),
