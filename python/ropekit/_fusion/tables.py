@@ -26,7 +26,7 @@ class Table(NamedTuple):
 
 class _Entry(NamedTuple):
     table: Table | None
-    versions: list[int]
+    marks: list[Any]  # For each of the model's tensors, its version, or a copy if it has none.
     users: set[int]
     watchers: list[Any]  # Each drops the entry when one of the model's tensors dies.
 
@@ -42,18 +42,23 @@ def table_of(call: Call, form: Form, user: object) -> Table | None:
     """
     given = call.values[len(form.dtypes) :]
     tensors = tensors_in(given)
-    if not (tensors and internals.has_values(call.values[0])):
+    # Selective checkpointing needs a layer to make the same ops each time that it runs.
+    if not (tensors and internals.has_values(call.values[0])) or internals.may_be_intercepted():
         return _make(call, form)
     modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
     key = identity(call.function), call.keywords, _key(given), form, _extent(call, form), modes
-    versions = [0 if x.is_inference() else x._version for x in tensors]
     entry = _entries.get(key)
-    if entry is None or entry.versions != versions or id(user) in entry.users:
+    if entry is None or id(user) in entry.users or not all(map(_is_unchanged, tensors, entry.marks)):
         _entries.pop(key, None)
         watchers = [weakref.ref(x, lambda _: _entries.pop(key, None)) for x in tensors]
-        entry = _entries[key] = _Entry(_make(call, form), versions, set(), watchers)
+        marks = [x.clone() if x.is_inference() else internals.version_of(x) for x in tensors]
+        entry = _entries[key] = _Entry(_make(call, form), marks, set(), watchers)
     entry.users.add(id(user))
     return entry.table
+
+
+def _is_unchanged(x: Tensor, mark: Any) -> bool:
+    return torch.equal(x, mark) if isinstance(mark, Tensor) else internals.version_of(x) == mark
 
 
 def serves(table: Table, made_for: Call, call: Call, form: Form) -> bool:

@@ -53,6 +53,23 @@ def may_be_transformed() -> bool:
     return may_have_tangents() or _are_functorch_transforms_active()
 
 
+def may_be_intercepted() -> bool:
+    """Says whether a dispatch mode, such as that of selective checkpointing, may see each op."""
+    return not _ALL_PRESENT or _len_torch_dispatch_stack() > 0
+
+
+def version_of(x: Tensor) -> int | None:
+    """Counts the writes to a tensor and its views, where torch does and Python can read the count."""
+    return None if is_compiling() or x.is_inference() else x._version
+
+
+def share_memory(a: Tensor, b: Tensor) -> bool:
+    """Says whether two tensors are views of one. A view from inference mode has no `_base`."""
+    if is_compiling():
+        return (a if a._base is None else a._base) is (b if b._base is None else b._base)
+    return a.layout == b.layout == torch.strided and a.untyped_storage() is b.untyped_storage()
+
+
 def has_values(x: Tensor) -> bool:
     """Says whether Python can read a tensor's values now, and the call is not being recorded."""
     return not (
@@ -79,6 +96,16 @@ def has_hooks(module: torch.nn.Module) -> bool:
         or module._forward_hooks
         or module._backward_pre_hooks
         or module._backward_hooks
+    )
+
+
+def has_global_hooks() -> bool:
+    module = torch.nn.modules.module
+    return bool(
+        module._global_forward_pre_hooks
+        or module._global_forward_hooks
+        or module._global_backward_pre_hooks
+        or module._global_backward_hooks
     )
 
 
