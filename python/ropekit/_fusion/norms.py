@@ -6,6 +6,7 @@ tight whatever the model's dtype and weights, and the module itself is never cal
 
 import inspect
 import operator
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import torch
@@ -36,7 +37,7 @@ def read(module: Any, x: Tensor) -> tuple[Norm, torch.dtype] | None:
     kind = type(module)
     values = [(name, getattr(module, name)) for name in _names(kind, kind.forward) if name in module.__dict__]
     settings = tuple([(name, float if type(x) is float else _plain(x)) for name, x in values])
-    found = _probe(kind, kind.forward, settings, tuple(parameters), x.ndim, width, x.dtype)
+    found = _formula(kind, kind.forward, settings, tuple(parameters), x.ndim, width, x.dtype)
     if found is None:
         return None
     formula, eps, dtype = found
@@ -44,17 +45,40 @@ def read(module: Any, x: Tensor) -> tuple[Norm, torch.dtype] | None:
 
 
 def is_hooked(module: nn.Module) -> bool:
-    return internals.has_hooks(module) or "forward" in module.__dict__
+    has_own_call = "forward" in module.__dict__ or type(module).__call__ is not nn.Module.__call__
+    return has_own_call or internals.has_hooks(module) or internals.has_global_hooks()
+
+
+def _methods(kind: type[nn.Module], forward: Any) -> list[Any]:
+    members: list[Any] = [x for base in kind.__mro__ if base is not nn.Module for x in vars(base).values()]
+    methods = [inspect.unwrap(x.fget if isinstance(x, property) else x) for x in (forward, *members)]
+    return [x for x in methods if inspect.isfunction(x)]
 
 
 @remembered
 def _names(kind: type[nn.Module], forward: Any) -> tuple[str, ...]:
     """Lists the attributes that a class's methods may read. torch.compile 2.11 cannot list a module's own."""
-    members: list[Any] = [x for base in kind.__mro__ if base is not nn.Module for x in vars(base).values()]
-    methods = [inspect.unwrap(x.fget if isinstance(x, property) else x) for x in (forward, *members)]
-    codes = [x.__code__ for x in methods if inspect.isfunction(x)]
-    words = [x for code in codes for x in code.co_names + code.co_consts]
+    words = [x for each in _methods(kind, forward) for x in each.__code__.co_names + each.__code__.co_consts]
     return tuple(sorted({x for x in words if isinstance(x, str) and x.isidentifier()}))
+
+
+@remembered
+def _places(kind: type[nn.Module], forward: Any) -> list[tuple[Mapping[str, Any], str]]:
+    """Lists the members of its classes, and the globals, that a class's methods may read."""
+    scopes = [vars(base) for base in kind.__mro__ if base not in (nn.Module, object)]
+    methods = _methods(kind, forward)
+    places = [(scope, name) for name in _names(kind, forward) for scope in scopes if name in scope]
+    return places + [(x.__globals__, y) for x in methods for y in x.__code__.co_names if y in x.__globals__]
+
+
+def _surroundings(kind: type[nn.Module], forward: Any, *_: object) -> Hashable:
+    """Gives what those hold now, so that an edit to one brings a new probe."""
+    values = [scope.get(name) for scope, name in _places(kind, forward)]
+    return tuple([x if callable(x) and isinstance(x, Hashable) else _state(x) for x in values])
+
+
+def _state(value: object) -> Hashable:
+    return repr(value) if isinstance(value, (int, float, str, tuple, list, dict)) else id(value)
 
 
 def _plain(value: object) -> object:
@@ -73,7 +97,6 @@ def _norm(formula: str, weights: list[Any], eps: float) -> Norm:
     return RmsNorm(weight, eps, one_plus_weight=formula == "one_plus_weight")
 
 
-@remembered
 def _probe(
     kind: type[nn.Module],
     forward: Any,
@@ -110,8 +133,23 @@ def _probe(
             ours = centred * (centred.square().mean(-1, keepdim=True) + eps).rsqrt() * gain + bias
             # The epsilon may depend on the dtype. Rounding to bfloat16 gives about 0.01.
             if _is_near(theirs, ours, 1e-5) and _is_near(in_its_dtype, ours, 0.05):
-                return formula, name, in_its_dtype.dtype
+                needs_more = _needs(stand_in, forward, floats.keys() - {name}, x.to(dtype))
+                return None if needs_more else (formula, name, in_its_dtype.dtype)
     return None
+
+
+_formula = remembered(_probe, _surroundings)
+
+
+def _needs(stand_in: nn.Module, forward: Any, names: set[str], x: Tensor) -> bool:
+    """Says whether a module reads these settings. If so, their true values may take it another way."""
+    for name in names:
+        del vars(stand_in)[name]
+    try:
+        forward(stand_in, x)
+    except AttributeError:
+        return True
+    return False
 
 
 def _is_near(theirs: Tensor, ours: Tensor, share: float) -> bool:

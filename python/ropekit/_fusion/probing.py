@@ -15,8 +15,12 @@ _MOST_ANSWERS = 4096
 _TRACED = SimpleNamespace()
 
 
-def remembered(probe: Callable[..., T]) -> Callable[..., T]:
-    """Caches a function of plain values. torch.compile calls it while tracing, and keeps only its result."""
+def remembered(probe: Callable[..., T], context: Callable[..., Hashable] = lambda *_: ()) -> Callable[..., T]:
+    """Caches a function of plain values. torch.compile calls it while tracing, and keeps only its result.
+
+    Args:
+        context: Takes the same values, and gives whatever else the answer depends on.
+    """
     answers: dict[Hashable, T] = {}
 
     def isolated(*question: Hashable) -> T:
@@ -28,7 +32,7 @@ def remembered(probe: Callable[..., T]) -> Callable[..., T]:
             return torch.no_grad()(probe)(*question)
 
     def answer(*question: Hashable) -> Any:
-        key = tuple(map(identity, question))
+        key = *map(identity, question), context(*question)
         if (found := answers.get(key, answers)) is answers:
             if len(answers) >= _MOST_ANSWERS:
                 answers.clear()
