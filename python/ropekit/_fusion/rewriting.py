@@ -2,7 +2,7 @@
 
     q = attn.norm_q(q).transpose(1, 2)      q = steps.method(steps.norm(attn.norm_q, q), "transpose", 1, 2)
     q = apply_rotary_emb(q, table)          q = steps.rotate(apply_rotary_emb, q, table)
-    return attention(q, k, v)               return attention(steps.settle(q), k, v)
+    return attention(q, k, v)               return attention(steps.lend(q), steps.lend(k), ...)
 
 Names only choose which calls are probed. A call that is not what its name suggests runs as it did.
 """
@@ -82,6 +82,7 @@ def _rewrite_code(code: CodeType, file: str, helpers: frozenset[str]) -> tuple[C
     norms: list[Any] = [node for node in ast.walk(tree) if _NORM.search(_callee(node))]
     has_norm |= any(rewriter.may_be_deferred(x) for node in norms for x in node.args)
     rewriter.find_deferred(tree, norms=True, rotations=True)
+    rewriter.find_last_uses(tree)
     tree.body = rewriter.block(tree.body)
     if not (rewriter.rotates and code.co_argcount):
         return None
@@ -93,6 +94,15 @@ def _rewrite_code(code: CodeType, file: str, helpers: frozenset[str]) -> tuple[C
 def _step(name: str, at: ast.AST, args: Iterable[ast.expr], keywords: Iterable[ast.keyword] = ()) -> ast.Call:
     method = ast.Attribute(ast.Name(_STEPS, ast.Load()), name, ast.Load())
     return ast.copy_location(ast.Call(method, list(args), list(keywords)), at)
+
+
+def _lent(node: ast.expr) -> ast.expr:
+    match node:
+        case ast.Constant():
+            return node
+        case ast.Call(func=ast.Attribute(value=ast.Name(id=owner), attr="settle")) if owner == _STEPS:
+            return _step("lend", node, node.args)
+    return _step("lend", node, [node])
 
 
 def _callee(node: ast.AST) -> str:
@@ -119,6 +129,7 @@ class _Rewriter(ast.NodeTransformer):
         self.may_hold = self.locals - {name for x in nested for name in x.co_freevars}
         self.closures = {x.co_name for x in nested if x.co_freevars}
         self.deferred: set[str] = set()
+        self.last_use: dict[str, int] = {}
         self.defers_norms = self.defers_rotations = self.rotates = False
 
     def find_deferred(self, tree: ast.AST, norms: bool, rotations: bool) -> None:
@@ -128,6 +139,13 @@ class _Rewriter(ast.NodeTransformer):
         for node in assignments * len(assignments):  # A loop can carry a value to an earlier line.
             if not self.deferred.issuperset(self.variables(node)) and self.may_be_deferred(node.value):
                 self.deferred.update(self.variables(node))
+
+    def find_last_uses(self, tree: ast.AST) -> None:
+        """Finds the last line that may read each variable. Within a loop, that is the loop's last."""
+        for node in ast.walk(tree):
+            if isinstance(node, (ast.Name, ast.For, ast.While)):
+                for name in [x.id for x in ast.walk(node) if isinstance(x, ast.Name)]:
+                    self.last_use[name] = max(self.last_use.get(name, 0), node.end_lineno or 0)
 
     def variables(self, node: ast.Assign) -> list[str]:
         """Lists what an assignment binds, if each of those may hold a Deferred."""
@@ -237,20 +255,35 @@ class _Rewriter(ast.NodeTransformer):
             case ast.Call(func=ast.Name(id=name)) if name in self.helpers:
                 self.rotates = True
                 self.generic_visit(node)
+                self.lend(node)
                 node.func = _step("helper", node, [node.func])
             case ast.Call():
                 node.func, node.args = self.visit(node.func), self.arguments(node)
                 node.keywords = [self.visit(x) for x in node.keywords]
+                self.lend(node)
             case _:
                 self.generic_visit(node)
         return node
+
+    def lend(self, node: ast.Call) -> None:
+        """Any function may write its arguments. Those of torch itself say so, by a name or by `out`."""
+        writes = any(map(_writes, [node, *node.keywords]))
+        is_torch = getattr(getattr(node.func, "value", None), "id", "") == "torch"
+        if not writes and (is_torch or _callee(node) in (*VIEWS, *CASTS, "isinstance", "len", "super")):
+            return
+        holders: list[Any] = [*node.keywords, *(x for x in node.args if isinstance(x, ast.Starred))]
+        for holder in holders + [node.func] * (writes and isinstance(node.func, ast.Attribute)):
+            holder.value = _lent(holder.value)
+        node.args = [x if isinstance(x, ast.Starred) else _lent(x) for x in node.args]
 
     def block(self, statements: list[Any]) -> list[Any]:
         return [result for node in statements for result in self.statement(node)]
 
     def statement(self, node: Any) -> list[Any]:
         """Nothing stays deferred across a write, or across a change of context such as `no_grad`."""
-        finish = ast.Expr(_step("finish", node, []))
+        line = getattr(node, "lineno", 0)
+        unused = [ast.Constant(x) for x in sorted(self.deferred) if self.last_use[x] < line]
+        finish, after = ast.Expr(_step("finish", node, unused)), []
         match node:
             case ast.FunctionDef() | ast.ClassDef():
                 return [node]
@@ -268,8 +301,11 @@ class _Rewriter(ast.NodeTransformer):
             before.append(ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], settled), node))
         if isinstance(node, ast.Assign) and self.variables(node):
             node.value = self.hold(node.value)
+            names = [x for x in dict.fromkeys(self.variables(node)) if x in self.deferred]
+            keywords = [ast.keyword(x, ast.Name(x, ast.Load())) for x in names]
+            after = [ast.Expr(_step("bound", node, [], keywords))] if names else []
         else:
             self.generic_visit(node)
         for name, statements in blocks.items():
             setattr(node, name, self.block(statements) + [finish] * isinstance(node, ast.With))
-        return [*before, node]
+        return [*before, node, *after]

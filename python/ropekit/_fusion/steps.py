@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from ropekit._fusion import kernel, norms, tables
 from ropekit._fusion.parts import Due, Part, joined
-from ropekit._fusion.rotations import DTYPES, Call, Form, form_of
+from ropekit._fusion.rotations import DTYPES, Call, Form, form_of, tensors_in
+from ropekit._torch import internals
 
 VIEWS = ("view", "reshape", "unflatten", "unsqueeze", "transpose", "swapaxes")
 CASTS = ("to", "type_as", "float")
@@ -31,10 +32,24 @@ class Deferred:
         self.due: Any = due
         self.stock, self.inputs = stock, inputs
         self.value: Tensor | None = None
+        self.versions = [(part.x, internals.version_of(part.x)) for part in due.parts]
+
+    def lineage(self) -> list["Deferred"]:
+        return [self, *[y for x in self.inputs if isinstance(x, Deferred) for y in x.lineage()]]
+
+    def reads(self) -> list[Tensor]:
+        """Lists the tensors on which its value depends."""
+        settled = [x.value for x in self.lineage() if x.value is not None and self.due.form is None]
+        return [part.x for part in self.due.parts] + settled
 
     def become(self, value: Tensor) -> None:
         """Lets go of the projections too, which would otherwise live through attention."""
-        self.value, self.due, self.stock, self.inputs = value, None, None, ()
+        if any(then is not None and internals.version_of(x) not in (then, None) for x, then in self.versions):
+            raise RuntimeError(
+                "the input of a norm or a rotation was overwritten by code that it was not passed to, before "
+                "the fused call had read it; pass the norm a clone, or unpatch the model"
+            )
+        self.value, self.due, self.stock, self.inputs, self.versions = value, None, None, (), []
 
 
 class Steps:
@@ -44,6 +59,7 @@ class Steps:
         user: The method's first argument, which tells the layers apart.
         helpers: Maps each function that the method calls, and that rotates, to its rewritten form.
         open: What is deferred, and has not been taken over by another Deferred.
+        variables: What the method's variables hold. One that has been taken over may still be used.
         tables: Those that this call has used.
     """
 
@@ -52,7 +68,15 @@ class Steps:
     def __init__(self, user: object, threads: int, helpers: Mapping[Any, Any]) -> None:
         self.user, self.threads, self.helpers = user, threads, helpers
         self.open: list[Deferred] = []
+        self.variables: dict[str, Any] = {}
         self.tables: list[tuple[Call, tables.Table]] = []
+
+    def bound(self, /, **variables: Any) -> None:
+        self.variables.update(variables)
+
+    def _waiting(self) -> list[Deferred]:
+        held = [x for value in self.variables.values() for x in (value if type(value) is tuple else [value])]
+        return [x for x in (*self.open, *held) if _is_due(x)]
 
     def helper(self, function: Any) -> Any:
         return self.helpers.get(function, function)
@@ -75,9 +99,21 @@ class Steps:
                 each.become(value)
         return x.value
 
-    def finish(self) -> None:
-        """Settles everything, before code that writes a tensor or changes how torch computes."""
-        for x in self.open:
+    def lend(self, x: Any) -> Any:
+        """Settles an argument of unknown code, and all that a write to that argument would change."""
+        x = self.settle(x)
+        for tensor in tensors_in(x):
+            for y in self._waiting():
+                if _is_due(y) and _is_among(tensor, y.reads()):
+                    self.settle(y)
+            if any(_is_among(tensor, call.values[len(table.form.dtypes) :]) for call, table in self.tables):
+                self.tables = []
+        return x
+
+    def finish(self, *unused: str) -> None:
+        """Settles everything but these variables, before code that writes or changes how torch computes."""
+        self.variables = {name: x for name, x in self.variables.items() if name not in unused}
+        for x in self._waiting():
             self.settle(x)
         self.open, self.tables = [], []
 
@@ -92,7 +128,7 @@ class Steps:
         like = self.like(x)
         found = norms.read(module, like) if kernel.takes(like) else None
         if found is None or found[1] not in DTYPES:
-            return module(self.settle(x))
+            return module(self.lend(x))
         due = x.due.normalised(*found) if _is_due(x) else None
         return self._defer(due or Due([Part(self.settle(x), found[0])], found[1]), module, [x])
 
@@ -112,7 +148,7 @@ class Steps:
                     for x, due, dtype in zip(values, operands, form.dtypes, strict=False)
                 ]
                 return results[0] if count == 1 else tuple(results)
-        return Call(function, self.settle(values), keywords).run()
+        return Call(function, self.lend(values), keywords).run()
 
     def _unrotated(self, x: Any, form: Form) -> Any:
         """Gives an operand's parts, with their norms still to come if the kernel can apply them."""
@@ -133,7 +169,9 @@ class Steps:
         """Follows one of VIEWS or CASTS."""
 
         def stock(value: Any) -> Any:
-            return getattr(value, name)(*args, **kwargs)
+            # The kernel's result may not have the strides on which a view of the stock one relied.
+            reshapes = name == "view" and args and not isinstance(args[0], torch.dtype)
+            return getattr(value, "reshape" if reshapes and type(value) is Tensor else name)(*args, **kwargs)
 
         due = None
         if _is_due(x) and name in CASTS and all(key in ("dtype", "device") for key in kwargs):
@@ -155,15 +193,21 @@ class Steps:
     def assign(self, value: Any, x: Any, index: Any) -> None:
         """Follows `q[:, text:] = rotate(q[:, text:])`, which leaves the text with its norm alone."""
         span = x.due.span(index) if _is_due(x) and _is_due(value) and value.due.form is not None else None
-        if span is not None and x.due.cut(*span).shape == value.due.shape:
+        if span is not None and x.due.cut(*span).shape == value.due.shape and not self._has_relatives(x):
             axis, start, stop = span
             runs = [x.due.cut(axis, 0, start), value.due, x.due.cut(axis, stop, x.due.shape[axis])]
             if (due := joined([run for run in runs if run.parts], axis)) is not None:
                 x.due = due
+                x.versions += value.versions
                 self.open = [y for y in self.open if y is not x and y is not value] + [x]
                 return
         self.finish()
         self.settle(x)[index] = self.settle(value)
+
+    def _has_relatives(self, x: Deferred) -> bool:
+        """Says whether another unrotated value comes from the same norm, as a view or a copy does."""
+        others = [z for y in self._waiting() if y is not x and y.due.form is None for z in y.lineage()]
+        return any(y is z for y in x.lineage() for z in others)
 
     def cat(self, function: Any, values: Sequence[Any], dim: Any = 0) -> Any:
         def stock(*settled: Any) -> Any:
@@ -178,6 +222,10 @@ class Steps:
             if (due := joined(runs, dim - likes[0].ndim if dim >= 0 else dim)) is not None:
                 return self._defer(due, stock, values)
         return stock(*self.settle(tuple(values)))
+
+
+def _is_among(x: Tensor, values: Sequence[Any]) -> bool:
+    return any(internals.share_memory(x, y) for y in tensors_in(values))
 
 
 def _has_deferred(x: object) -> bool:

@@ -6,11 +6,14 @@ import gc
 import importlib
 import inspect
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from torch import nn
 from torch.nn.functional import scaled_dot_product_attention as attend
+from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import create_selective_checkpoint_contexts as selective
 
 from ropekit import LayerNorm, RmsNorm, Rope
 from ropekit._fusion import rotations
@@ -47,7 +50,7 @@ class Layer(nn.Module):
     def __init__(self, norm=None):
         super().__init__()
         self.norm, self.wide_norm = norm or nn.RMSNorm(CHANNELS, 0.1), nn.RMSNorm(HEADS * CHANNELS, 0.1)
-        self.__gain = 3
+        self.__gain, self.activation = 3, nn.SiLU(inplace=True)
         for weight in self.parameters():
             nn.init.uniform_(weight, 0.5, 2)
 
@@ -106,7 +109,52 @@ class Layer(nn.Module):
             q = apply_rope(self.norm(x), angles)
         return q * x
 
+    def with_the_norm_used_after_a_write(self, x, angles):
+        x = x.clone()
+        q = self.norm(x)
+        turned = apply_rope(q, angles)
+        if not torch.is_grad_enabled():
+            x.zero_()
+        return turned + q
+
+    def with_the_norm_used_without_a_gradient(self, x, angles):
+        q = self.norm(x)
+        turned = apply_rope(q, angles)
+        with torch.no_grad():
+            largest = q.amax()
+        return turned + q / largest
+
+    def with_the_input_lent_to_a_module(self, x, angles):
+        x = x.clone()
+        q = apply_rope(self.norm(x), angles)
+        if not torch.is_grad_enabled():
+            self.activation(x[:, 1:])
+        return q
+
+    def viewed_as_if_contiguous(self, x, angles):
+        def apply_rotary(x, angles):
+            return apply_rope(x.transpose(1, 2), angles).transpose(1, 2).contiguous()
+
+        return apply_rotary(self.norm(x).transpose(1, 2), angles).view(-1, TOKENS, CHANNELS)
+
     # In the rest, the kernel cannot take the norm.
+
+    def with_the_input_written_on_the_same_line(self, x, angles):
+        x = x.clone()
+        q, other = self.norm(x), (x.clone() if torch.is_grad_enabled() else x).add_(1)
+        return apply_rope(q + 0, angles) + other
+
+    def with_the_result_lent_to_a_module(self, x, angles):
+        q = self.norm(x)
+        view = q.view(x.shape)
+        self.activation(q)
+        return apply_rope(view, angles)
+
+    def with_a_slice_replaced_after_a_copy(self, x, angles):
+        q = self.norm(x)
+        before = torch.cat([q, x], 1)
+        q[:, 1:] = apply_rope(q[:, 1:] + 0, angles[1:])
+        return torch.cat([before, q], 1)
 
     def scaled_in_between(self, x, angles):
         q = self.norm(x).clone()
@@ -164,7 +212,55 @@ METHODS = [name for name, x in vars(Layer).items() if inspect.isfunction(x) and 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_layer_gives_what_its_code_says_in_one_call(method):
     (norm,) = fused_norms(Layer(), method)
-    assert (norm is not None) == (METHODS.index(method) < METHODS.index("scaled_in_between"))
+    assert (norm is not None) == (
+        METHODS.index(method) < METHODS.index("with_the_input_written_on_the_same_line")
+    )
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_call_may_overwrite_the_input_of_what_has_been_put_off(mode, compiled):
+    layer, method = patch(Layer()), "with_the_input_lent_to_a_module"
+    fused = getattr(layer, method)
+    with mode():
+        arguments = torch.randn(2, TOKENS, HEADS, CHANNELS), torch.randn(TOKENS, CHANNELS // 2)
+        got = (torch.compile(fused, fullgraph=True, backend="eager") if compiled else fused)(*arguments)
+        torch.testing.assert_close(got, getattr(Layer, method)(layer, *arguments))
+
+
+class Stateful(nn.Module):
+    """Its methods write through names that a rotation or a norm has not seen."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.RMSNorm(CHANNELS, 0.1)
+
+    def advance(self, angles):
+        angles += 1
+
+    def clear(self):
+        self.kept.zero_()
+
+    def with_two_tables(self, x, angles):
+        angles = angles.clone()
+        q = apply_rope(self.norm(x), angles)
+        self.advance(angles)
+        return q + apply_rope(x, angles)
+
+    def with_a_hidden_write(self, x, angles):
+        self.kept = x.clone()
+        q = apply_rope(self.norm(self.kept), angles)
+        self.clear()
+        return q
+
+
+def test_a_call_may_change_the_table_between_two_rotations():
+    assert len(fused_norms(Stateful(), "with_two_tables")) == 2
+
+
+def test_a_write_that_nothing_foretold_is_an_error():
+    with torch.no_grad(), pytest.raises(RuntimeError, match="pass the norm a clone"):
+        run(patch(Stateful()), "with_a_hidden_write")
 
 
 class Norm(nn.Module):
@@ -208,6 +304,53 @@ def test_an_edit_to_a_norm_takes_effect(edit):
     for each in (stock, layer):
         vars(each.norm).update(edit)
     torch.testing.assert_close(run(layer, "plain")[0], run(stock, "plain")[0], rtol=1e-5, atol=1e-5)
+
+
+EPS = 1e-6
+
+
+class InheritedNorm(nn.Module):
+    """Its settings are not the instance's own."""
+
+    gain = 1
+
+    def scale(self, x):
+        return (x.square().mean(-1, keepdim=True) + EPS).rsqrt()
+
+    def forward(self, x):
+        return x * self.scale(x) * self.gain
+
+
+@pytest.mark.parametrize(("name", "value"), [("gain", 2), ("scale", lambda self, x: 3), ("EPS", 0.5)])
+def test_an_edit_to_a_norms_class_or_file_takes_effect(name, value, monkeypatch):
+    assert fused_norms(Layer(InheritedNorm())) != [None]
+    if name == "EPS":
+        monkeypatch.setitem(globals(), name, value)
+    else:
+        monkeypatch.setattr(InheritedNorm, name, value)
+    assert fused_norms(Layer(InheritedNorm())) == [None]
+
+
+class NormWithALimit(nn.RMSNorm):
+    def forward(self, x):
+        return super().forward(x).clamp(max=self.limit) if self.limit >= 1 else super().forward(x)
+
+
+class NormWithItsOwnCall(nn.RMSNorm):
+    def __call__(self, x):
+        return 2 * super().__call__(x)
+
+
+@pytest.mark.parametrize("kind", [NormWithALimit, NormWithItsOwnCall])
+def test_a_norm_that_does_more_than_a_stand_in_shows_is_called(kind):
+    norm = kind(CHANNELS, 0.1)
+    norm.limit = 1.0
+    assert fused_norms(Layer(norm)) == [None]
+
+
+def test_a_hook_on_every_module_sees_the_norm():
+    with nn.modules.module.register_module_forward_hook(lambda module, x, y: y + 1):
+        assert fused_norms(Layer()) == [None]
 
 
 @pytest.mark.parametrize(
@@ -264,6 +407,51 @@ def test_layers_share_a_table_for_one_pass_and_no_longer(mode, monkeypatch):
         results = [layer.plain(x, angles) for layer in layers]
         assert [head.shape[2] for head in calls] == [1, 1]
         torch.testing.assert_close(results, [Layer.plain(layer, x, angles) for layer in layers])
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_table_may_be_refilled_between_two_layers(mode):
+    layers = patch(nn.ModuleList([Layer(), Layer()]))
+    with mode():
+        x, angles = torch.randn(1, TOKENS, HEADS, CHANNELS), torch.empty(TOKENS, CHANNELS // 2)
+        for layer in layers:
+            angles.normal_()
+            torch.testing.assert_close(layer.plain(x, angles), Layer.plain(layer, x, angles))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"use_reentrant": True},
+        {"use_reentrant": False},
+        {"use_reentrant": False, "context_fn": lambda: selective([torch.ops.aten.mm.default])},
+        {"use_reentrant": False, "context_fn": lambda: selective([torch.ops.aten.mul.Tensor])},
+    ],
+)
+def test_checkpointed_layers_that_share_a_table_get_their_gradients(options):
+    def gradient(layers):
+        y = x = start.clone().requires_grad_()
+        for layer in layers:
+            y = checkpoint(lambda y, layer=layer: (layer.plain(y, angles) * y).sin(), y, **options)
+        y.sum().backward()
+        return x.grad
+
+    layers = nn.ModuleList([Layer(), Layer()])
+    start, angles = torch.randn(2, TOKENS, HEADS, CHANNELS), torch.randn(TOKENS, CHANNELS // 2)
+    torch.testing.assert_close(gradient(layers), gradient(patch(layers)), rtol=1e-4, atol=1e-4)
+
+
+def test_two_threads_keep_their_own_tables():
+    def work(seed):
+        generator = torch.Generator().manual_seed(seed)
+        for _ in range(10):
+            angles = torch.randn(TOKENS, CHANNELS // 2, generator=generator)
+            for layer in layers:
+                torch.testing.assert_close(layer.plain(x, angles), Layer.plain(layer, x, angles))
+
+    layers, x = patch(nn.ModuleList([Layer(), Layer()])), torch.randn(2, TOKENS, HEADS, CHANNELS)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, range(2)))
 
 
 def test_a_call_keeps_no_tensor_alive():
