@@ -13,6 +13,7 @@ from ropekit._transformers import (
     attending,
     capturing,
     classes,
+    extending,
     following,
     format1,
     functions,
@@ -21,9 +22,10 @@ from ropekit._transformers import (
 )
 from ropekit._transformers.capturing import Capture
 from ropekit._transformers.describing import Layer
+from ropekit._transformers.extending import extend
 from ropekit._transformers.following import Follower
 
-__all__ = ["Capture", "Layer", "capture", "patch", "unpatch"]
+__all__ = ["Capture", "Layer", "capture", "extend", "patch", "unpatch"]
 
 Model = TypeVar("Model", bound=nn.Module)
 T = TypeVar("T")
@@ -67,6 +69,7 @@ def patch(
             setattr(module, name, value)
         raise
     # Nothing has changed until here, when all of the model has been accepted.
+    extending.remove(model)
     saving.restore(model.modules())
     for module, follower in followers.items():
         vars(module)["_ropekit"] = follower
@@ -80,6 +83,7 @@ def unpatch(model: Model) -> Model:
     """Gives the model its stock rotation back, and returns it. One that is not patched stays as it is."""
     _check_model(model)
     format1.remove(model)
+    extending.remove(model)
     saving.restore(model.modules())
     for module in model.modules():
         if (stock := stock_class(module)) is not type(module):
