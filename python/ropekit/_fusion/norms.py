@@ -12,10 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ropekit._arguments import LayerNorm, Norm, RmsNorm
+from ropekit._arguments import LayerNorm, RmsNorm
 from ropekit._fusion.probing import noise, remembered
 from ropekit._torch import internals
 
+Norm = RmsNorm | LayerNorm
 _USUAL_EPS = (1e-6, 1e-5, 2.0**-23)  # For a module with its epsilon in its code. The last is torch's default.
 
 
@@ -51,8 +52,8 @@ def is_hooked(module: nn.Module) -> bool:
 
 def _methods(kind: type[nn.Module], forward: Any) -> list[Any]:
     members: list[Any] = [x for base in kind.__mro__ if base is not nn.Module for x in vars(base).values()]
-    methods = [inspect.unwrap(x.fget if isinstance(x, property) else x) for x in (forward, *members)]
-    return [x for x in methods if inspect.isfunction(x)]
+    methods: list[Any] = [x.fget if isinstance(x, property) else x for x in (forward, *members)]
+    return [x for x in map(inspect.unwrap, methods) if inspect.isfunction(x)]
 
 
 @remembered
@@ -124,12 +125,14 @@ def _probe(
         return None
     if theirs.shape != x.shape or len(weights) > 2:
         return None
-    weight, bias = [*weights.values(), *(1.0, 0.0)[len(weights) :]]
+    affine: list[Any] = [*weights.values(), *[1.0, 0.0][len(weights) :]]
+    weight, bias = affine
     candidates = [("layer", x - x.mean(-1, keepdim=True), weight)]
     if len(weights) < 2:
         candidates += [("rms", x, weight), ("one_plus_weight", x, weight + len(weights))]
+    epsilons: list[tuple[str | float, float]] = [*floats.items(), *((eps, eps) for eps in _USUAL_EPS)]
     for formula, centred, gain in candidates:
-        for name, eps in [*floats.items(), *zip(_USUAL_EPS, _USUAL_EPS, strict=True)]:
+        for name, eps in epsilons:
             ours = centred * (centred.square().mean(-1, keepdim=True) + eps).rsqrt() * gain + bias
             # The epsilon may depend on the dtype. Rounding to bfloat16 gives about 0.01.
             if _is_near(theirs, ours, 1e-5) and _is_near(in_its_dtype, ours, 0.05):

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ropekit._arguments import Norm, RmsNorm
+from ropekit._arguments import RmsNorm
+from ropekit._fusion.norms import Norm
 from ropekit._fusion.rotations import DTYPES, Form
 from ropekit._fusion.tables import Table
 

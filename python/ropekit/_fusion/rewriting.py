@@ -294,7 +294,9 @@ class _Rewriter(ast.NodeTransformer):
         blocks = {name: x for name, x in ast.iter_fields(node) if name in _BLOCKS}
         for name in blocks:  # They are set aside, so that only the statement's own line is looked at.
             setattr(node, name, [])
-        before = [finish] if isinstance(node, ast.With) or any(map(_writes, ast.walk(node))) else []
+        before: list[ast.stmt] = (
+            [finish] if isinstance(node, ast.With) or any(map(_writes, ast.walk(node))) else []
+        )
         if isinstance(node, ast.AugAssign) and getattr(node.target, "id", "") in self.deferred:
             name = node.target.id  # type: ignore[union-attr]
             settled = _step("settle", node, [ast.Name(name, ast.Load())])

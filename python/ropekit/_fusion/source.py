@@ -49,7 +49,8 @@ def compiled(tree: ast.FunctionDef, like: CodeType, more_cells: Iterable[str] = 
     code = compile(ast.fix_missing_locations(module), like.co_filename, "exec", flags, dont_inherit=True)
     while code.co_name != "rewritten":
         code = [x for x in code.co_consts if isinstance(x, CodeType)][-1]
-    return code.replace(co_name=like.co_name, co_qualname=like.co_qualname)
+    renamed: CodeType = code.replace(co_name=like.co_name, co_qualname=like.co_qualname)
+    return renamed
 
 
 def with_code(function: FunctionType, code: CodeType, more_cells: Mapping[str, object]) -> FunctionType:
