@@ -236,7 +236,7 @@ class Extension(Follower):
     def summary(self) -> str:
         return "ropekit: exact angles, of a rotation that depends on each sequence's length"
 
-    @torch.compiler.disable
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def tables(
         self, module: nn.Module, stock: Callable[..., Tables], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Tables:
@@ -259,7 +259,7 @@ class Extension(Follower):
         lengths, dtype = (positions.amax(-1) + 1).tolist(), self.decoder.dtype
         return [{name: x.at(length, dtype) for name, x in self.schedules.items()} for length in lengths]
 
-    @torch.compiler.disable
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def before(self, decoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Converts the cache's keys, if the new tokens take a sequence to another rotation."""
         given = _by_name(decoder, args, kwargs)
@@ -275,16 +275,16 @@ class Extension(Follower):
                 if old != new:
                     cached_keys.convert(cache, self.places, row, past.positions[row], old, new, self.threads)
             positions = torch.cat([past.positions, positions], 1)
-        vars(cache)["_ropekit"] = History(positions, rotations)
+        cache._ropekit = History(positions, rotations)
 
-    @torch.compiler.disable
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def after(self, decoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> None:
         """Gives a History to a cache that the model has made for itself."""
         given = _by_name(decoder, args, kwargs)
         for cache in output.values() if isinstance(output, Mapping) else output:
             if isinstance(cache, transformers.Cache) and cache is not given["cache"]:
                 positions = _positions(given, 0)
-                vars(cache)["_ropekit"] = History(positions, self._rotations(positions))
+                cache._ropekit = History(positions, self._rotations(positions))
 
     def _history(self, cache: Any, seen: int, positions: Tensor, mask: Any) -> History:
         """Gives the history of the cache's first `seen` tokens, for sequences that go on at `positions`."""
@@ -342,4 +342,4 @@ def _positions(given: Mapping[str, Any], seen: int) -> Tensor:
         positions = torch.arange(seen, seen + tokens.shape[1], device=tokens.device)
     if positions.is_floating_point():
         raise ValueError("an extended model cannot convert keys at fractional positions; pass integers")
-    return positions.expand(tokens.shape[:2]).to(torch.int64, copy=True)  # type: ignore[no-any-return]
+    return positions.expand(tokens.shape[:2]).to(torch.int64, copy=True)
