@@ -76,7 +76,7 @@ def attend_to_latents(layer, q, latent, k, kv_cache, metadata, output, **unused)
 
 
 @torch.inference_mode()
-def prefill(loaded):
+def prefill(loaded, slots=None):
     """Runs one sequence, whose axes of position differ. It gives the last hidden states and every cache."""
     positions = torch.arange(TOKENS)
     if loaded.config.model_config.uses_mrope:
@@ -94,7 +94,7 @@ def prefill(loaded):
         block_table=torch.arange(5)[None],
         num_decode_tokens=0,
     )
-    slots = dict.fromkeys(loaded.layers, torch.arange(TOKENS))
+    slots = slots or dict.fromkeys(loaded.layers, torch.arange(TOKENS))
     with set_forward_context(dict.fromkeys(loaded.layers, metadata), loaded.config, slot_mapping=slots):
         hidden = loaded.model(input_ids=torch.arange(TOKENS) + 3, positions=positions)
     return hidden, *(layer.kv_cache for layer in loaded.layers.values())
@@ -116,6 +116,15 @@ def test_a_family_gives_the_stock_results(family, load):
         want = prefill(loaded)
         assert fuse() == FUSED.replace("2", str(len(loaded.layers)))
         assert_fused_and_near(loaded, want)
+
+
+def test_slots_may_be_padded_and_a_layer_that_shares_a_cache_needs_none(load):
+    with load("gemma4_shared_kv") as (loaded, fuse):
+        owners = [name for name, x in loaded.layers.items() if x.kv_sharing_target_layer_name is None]
+        slots = dict.fromkeys(owners, torch.tensor([*range(TOKENS), -1, -1]))
+        want = prefill(loaded, slots)
+        assert fuse() == FUSED.replace("2", "4")
+        torch.testing.assert_close(prefill(loaded, slots), want, atol=1e-3, rtol=0)
 
 
 def test_transformers_code_compiles_with_the_step_in_it(load, monkeypatch, tmp_path):

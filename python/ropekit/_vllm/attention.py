@@ -125,10 +125,12 @@ def _step(
     layer_name: LayerNameType,
 ) -> Tensor:
     _, layer, kv_cache, slots = get_attention_context(_resolve_layer_name(layer_name))
-    if slots is None or kv_cache.numel() == 0:  # vLLM is measuring its memory, and will not attend.
+    if kv_cache.numel() == 0:  # vLLM is measuring its memory, and will not attend.
         return _empty_q(q, k, v, angles, q_factor, fp8_q, layer_name).zero_()
-    if getattr(layer, "kv_sharing_target_layer_name", None) is not None:
-        slots = slots[:0]  # The cache is another layer's.
+    if slots is None or getattr(layer, "kv_sharing_target_layer_name", None) is not None:
+        slots = q.new_empty(0, dtype=torch.int64)  # vLLM would store nothing, and still attend.
+    elif len(slots) > len(q):
+        slots = slots[: len(q)]  # vLLM's own store accepts padding beyond the last token.
     attention: PagedAttention = layer.ropekit_attention
     return attention.step.run(
         Operands(q, k, v, angles, q_factor),
