@@ -210,6 +210,15 @@ def test_each_cuda_back_end_keeps_its_cache_where_the_step_writes_it(load, monke
         assert "lays out its cache otherwise" in line_for(flash_attn.FlashAttentionImpl, "auto")
 
 
+def test_tritons_back_end_meets_a_cache_before_the_step_stores_scales_in_it():
+    layer = SimpleNamespace(head_size=32, num_kv_heads=2, kv_cache_dtype="int8_per_token_head")
+    layer._k_scale = layer._v_scale = torch.ones(())
+    layer.impl = back_end(triton_attn.TritonAttentionImpl, layer, layer.kv_cache_dtype)
+    kv_cache = torch.zeros(3, 2, 16, 2 * 36, dtype=torch.int8)
+    back_ends.cache_of(layer, kv_cache).k_token_scales.fill_(0.5)
+    assert (layer.impl._k_scale_cache == 0.5).all()
+
+
 def test_the_mode_keys_vllms_cache_of_compiled_models():
     vllm.plugins.load_general_plugins()
     assert vllm.envs.compile_factors()["ROPEKIT_VLLM"] == "exact"

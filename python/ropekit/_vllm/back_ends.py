@@ -69,6 +69,9 @@ def cache_of(layer: Any, kv_cache: Tensor) -> PagedCache:
     """Making the views takes longer than a small step, so the tensor keeps them for as long as it lives."""
     known, key = vars(kv_cache).setdefault("ropekit_views", {}), (id(layer._k_scale), id(layer._v_scale))
     if key not in known:
+        if layer.kv_cache_dtype.endswith("per_token_head"):
+            # vLLM 0.32 sets every scale to 1 when it first sees a cache, so that must precede our store.
+            layer.impl._ensure_scale_caches(kv_cache)
         known[key] = _LAYOUTS[type(layer.impl).__name__](layer, kv_cache.detach())
     cache: PagedCache = known[key]
     return cache
