@@ -55,9 +55,16 @@ class _Trial:
 
     def __init__(self, module: nn.Module, attention: Attention, like: Tensor) -> None:
         self.module, self.attention, self.like = module, attention, like
-        self.linear = {name: x for name, x in module.named_children() if hasattr(x, "output_partition_sizes")}
+        # SGLang has already wrapped some of them for LoRA.
+        inner = {name: getattr(child, "base_layer", child) for name, child in module.named_children()}
+        self.linear = {name: x for name, x in inner.items() if hasattr(x, "output_partition_sizes")}
         if not self.linear:
             raise ValueError("it has none of the engine's linear layers")
+        # The others run their real kernels, and a GPU's would fault on the host's memory.
+        for name, child in inner.items():
+            runs = name not in self.linear and child is not attention.layer
+            if runs and any(weight.device.type != like.device.type for weight in child.parameters()):
+                raise ValueError(f"its {name} is offloaded")
         self.calls: dict[str, object] = {}
         self.operands: Operands | None = None
         self.observed: Heads | None = None
@@ -97,7 +104,8 @@ class _Trial:
         """The norms get weights that differ by channel, since equal ones would hide their order."""
         with ExitStack() as stack:
             for name, layer in self.linear.items():
-                stack.enter_context(patch.dict(vars(layer), forward=self._linear(name, layer)))
+                outer = getattr(self.module, name)
+                stack.enter_context(patch.dict(vars(outer), forward=self._linear(name, layer)))
             stack.enter_context(patch.dict(vars(self.attention.layer), forward=self._observe))
             for index, norm in enumerate(norms_of(self.module)):
                 if (weight := weight_of(norm)) is not None:

@@ -143,3 +143,30 @@ def test_a_layer_that_differs_a_little_is_left_as_it_was(changes, reason, dtype)
     assert reason in line
     assert not any("forward" in vars(module) for module in layer.modules())
     assert (layer.k_norm.weight == 1).all()
+
+
+class Adapted(nn.Module):
+    """As in an engine, it can run only in a batch that has chosen its adapters."""
+
+    def __init__(self, base_layer):
+        super().__init__()
+        self.base_layer = base_layer
+
+    def forward(self, x):
+        return self.base_layer(x) + self.chosen
+
+
+@torch.no_grad()
+def test_a_projection_with_lora_is_stood_in_for_and_then_used():
+    layer = Layer()
+    layer.qkv_proj = Adapted(layer.qkv_proj)
+    assert "fused 1 of 1" in served(layer)
+    layer.qkv_proj.chosen = torch.randn(sum(HEADS) * WIDTH)
+    arguments = torch.arange(3), torch.randn(3, 16)
+    torch.testing.assert_close(layer(*arguments), Layer.forward(layer, *arguments))
+
+
+def test_a_norm_on_another_device_is_not_run():
+    layer = Layer()
+    layer.k_norm.to("meta")
+    assert served(layer).endswith("It left 1 of Layer, since its k_norm is offloaded.")
