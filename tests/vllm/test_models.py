@@ -1,5 +1,6 @@
 """Whole models from vLLM's own loader, run without its engine, so that the makers' wheel needs no GPU."""
 
+import sys
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -229,3 +230,8 @@ def test_another_version_of_vllm_is_left_as_it_is(monkeypatch, log):
     monkeypatch.setattr(install, "_then_serve", None)
     install.install.__wrapped__("exact")
     assert log == [f"ropekit leaves vLLM {vllm.__version__} as it is, since it supports 0.32 to 0.36."]
+
+
+def test_a_vllm_that_lacks_a_name_is_left_as_it_is(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ropekit._vllm.attention", None)
+    assert install.serve_model(None, None, None, "exact").startswith("ropekit leaves this vLLM as it is: ")

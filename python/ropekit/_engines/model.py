@@ -59,8 +59,7 @@ def _make_exact(model: nn.Module, like: Tensor) -> list[str]:
                 transformers_tables.make_exact(module, like)
             elif is_named_rotary(module) and hasattr(module, "cos_sin_cache"):
                 raise ValueError("ropekit does not know it")
-        except (AttributeError, RuntimeError, TypeError, ValueError) as error:
-            # Another version of the engine may lack an attribute, and this build may lack the device.
+        except Exception as error:  # A model's own code may raise anything, and the engine must start.
             inexact.append(f"{name} keeps its own angles, since {_reason(error)}.")
     return inexact
 

@@ -32,6 +32,9 @@ def register() -> None:
 
 
 def _after_back_ends(mode: str, result: None, runner: Any) -> None:
-    from ropekit._sglang.attention import serve_model
-
-    logger.info("%s", serve_model(runner, mode))
+    try:
+        from ropekit._sglang.attention import serve_model
+    except ImportError as error:  # Not every release in the range has been tried.
+        logger.warning("ropekit leaves this SGLang as it is: %s", error)
+    else:
+        logger.info("%s", serve_model(runner, mode))

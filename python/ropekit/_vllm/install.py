@@ -50,8 +50,11 @@ def serve_model(model: nn.Module, config: Any, dtype: torch.dtype, mode: str) ->
     from vllm.config import set_current_vllm_config
 
     from ropekit._engines.model import serve
-    from ropekit._vllm.attention import LAYER_TYPES, attention_of
 
+    try:
+        from ropekit._vllm.attention import LAYER_TYPES, attention_of
+    except ImportError as error:  # Not every release in the range has been tried.
+        return f"ropekit leaves this vLLM as it is: {error}"
     like = torch.empty(0, dtype=dtype, device=config.device_config.device)
     with set_current_vllm_config(config):
         return serve(model, mode, LAYER_TYPES, functools.partial(attention_of, config), like)

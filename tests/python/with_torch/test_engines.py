@@ -170,3 +170,9 @@ def test_a_norm_on_another_device_is_not_run():
     layer = Layer()
     layer.k_norm.to("meta")
     assert served(layer).endswith("It left 1 of Layer, since its k_norm is offloaded.")
+
+
+def test_no_error_in_a_rotary_layer_stops_the_engine(monkeypatch):
+    monkeypatch.setattr(RotaryEmbedding, "base", property(lambda _: {}["theta"], lambda *_: None), False)
+    line = serve(Layer(), "exact", (Attend,), Side, torch.empty(0))
+    assert line.endswith("RotaryEmbedding keeps its own angles, since a trial raised KeyError: 'theta'.")
