@@ -128,6 +128,12 @@ def test_slots_may_be_padded_and_a_layer_that_shares_a_cache_needs_none(load):
         torch.testing.assert_close(prefill(loaded, slots), want, atol=1e-3, rtol=0)
 
 
+def test_batch_invariance_keeps_vllms_kernels(load, monkeypatch):
+    with load("qwen3") as (_, fuse), monkeypatch.context() as patch:
+        patch.setenv("VLLM_BATCH_INVARIANT", "1")
+        assert "It left 2 of Qwen3Attention, since batch invariance" in fuse()
+
+
 def test_transformers_code_compiles_with_the_step_in_it(load, monkeypatch, tmp_path):
     monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path))
     compile_as_on_cuda(monkeypatch)

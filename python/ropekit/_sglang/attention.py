@@ -13,7 +13,7 @@ from sglang.srt.layers.radix_attention import AttentionType, RadixAttention
 from sglang.srt.mem_cache.memory_pool import KVWriteLoc, MHATokenToKVPool
 from sglang.srt.model_executor.forward_batch_info import ForwardMode
 from sglang.srt.model_executor.forward_context import get_kv_layers
-from sglang.srt.runtime_context import get_parallel
+from sglang.srt.runtime_context import get_exec, get_parallel
 from torch import Tensor
 
 from ropekit._arguments import PagedCache
@@ -56,6 +56,11 @@ class PooledAttention:
             raise ValueError("its back end has a fused store for FP8 of its own")
         if get_parallel().dcp_enabled or get_cp_strategy() is not None or is_dp_attention_enabled():
             raise ValueError("its tokens are shared out among ranks")
+        if runner.is_draft_worker:
+            raise ValueError("a draft model changes its back end, and may share another's cache")
+        deterministic = get_exec().deterministic
+        if deterministic.enable_deterministic_inference or deterministic.rl_on_policy_target is not None:
+            raise ValueError("deterministic inference is promised only of SGLang's own kernels")
         if runner.device == "cpu" and runner.server_args.enable_torch_compile:
             raise ValueError("compiled batches are padded with one slot, which ropekit refuses on a CPU")
         if layer.is_cross_attention or layer.attn_type != AttentionType.DECODER:

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from vllm import envs
 from vllm.model_executor.layers.attention import Attention, MLAAttention
 from vllm.model_executor.layers.attention.attention import get_attention_context
 from vllm.platforms import current_platform
@@ -33,6 +34,8 @@ def attention_of(config: Any, layer: Any) -> "PagedAttention":
         raise ValueError("ropekit runs on NVIDIA GPUs and on CPUs")
     if max(parallel.decode_context_parallel_size, parallel.prefill_context_parallel_size) > 1:
         raise ValueError("context parallelism shares out K and V before it stores them")
+    if envs.VLLM_BATCH_INVARIANT:
+        raise ValueError("batch invariance is promised only of vLLM's own kernels")
     if config.compilation_config.pass_config.fuse_attn_quant:
         raise ValueError("fuse_attn_quant looks for vLLM's own call of attention")
     if type(layer).forward not in (Attention.forward, MLAAttention.forward):
