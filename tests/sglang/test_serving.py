@@ -1,6 +1,6 @@
 """SGLang's model runner gives the same tokens with the plug-in as without, on its torch_native back end.
 
-scripts/test-sglang runs these. SGLang keeps its settings in globals, so each model gets a forked process.
+scripts/test-vllm runs these. SGLang keeps its settings in globals, so each model gets a forked process.
 """
 
 import multiprocessing
