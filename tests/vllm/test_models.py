@@ -59,7 +59,7 @@ def load(saved, cuda_layout, monkeypatch, tmp_path):
             try:
                 model = get_model(vllm_config=config)
                 for module in model.modules():
-                    if hasattr(module, "experts"):
+                    if getattr(module, "experts", None) is not None:
                         module.forward = lambda hidden, **unused: torch.zeros_like(hidden)
                 layers = {x.layer_name: x for x in model.modules() if hasattr(x, "kv_cache")}
                 yield SimpleNamespace(model=model, config=config, layers=layers), lambda: serve_model(*loaded)
