@@ -1,5 +1,6 @@
 """Whole models from vLLM's own loader, run without its engine, so that the makers' wheel needs no GPU."""
 
+import sys
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -58,7 +59,7 @@ def load(saved, cuda_layout, monkeypatch, tmp_path):
             try:
                 model = get_model(vllm_config=config)
                 for module in model.modules():
-                    if hasattr(module, "experts"):
+                    if getattr(module, "experts", None) is not None:
                         module.forward = lambda hidden, **unused: torch.zeros_like(hidden)
                 layers = {x.layer_name: x for x in model.modules() if hasattr(x, "kv_cache")}
                 yield SimpleNamespace(model=model, config=config, layers=layers), lambda: serve_model(*loaded)
@@ -76,7 +77,7 @@ def attend_to_latents(layer, q, latent, k, kv_cache, metadata, output, **unused)
 
 
 @torch.inference_mode()
-def prefill(loaded):
+def prefill(loaded, slots=None):
     """Runs one sequence, whose axes of position differ. It gives the last hidden states and every cache."""
     positions = torch.arange(TOKENS)
     if loaded.config.model_config.uses_mrope:
@@ -94,7 +95,7 @@ def prefill(loaded):
         block_table=torch.arange(5)[None],
         num_decode_tokens=0,
     )
-    slots = dict.fromkeys(loaded.layers, torch.arange(TOKENS))
+    slots = slots or dict.fromkeys(loaded.layers, torch.arange(TOKENS))
     with set_forward_context(dict.fromkeys(loaded.layers, metadata), loaded.config, slot_mapping=slots):
         hidden = loaded.model(input_ids=torch.arange(TOKENS) + 3, positions=positions)
     return hidden, *(layer.kv_cache for layer in loaded.layers.values())
@@ -116,6 +117,21 @@ def test_a_family_gives_the_stock_results(family, load):
         want = prefill(loaded)
         assert fuse() == FUSED.replace("2", str(len(loaded.layers)))
         assert_fused_and_near(loaded, want)
+
+
+def test_slots_may_be_padded_and_a_layer_that_shares_a_cache_needs_none(load):
+    with load("gemma4_shared_kv") as (loaded, fuse):
+        owners = [name for name, x in loaded.layers.items() if x.kv_sharing_target_layer_name is None]
+        slots = dict.fromkeys(owners, torch.tensor([*range(TOKENS), -1, -1]))
+        want = prefill(loaded, slots)
+        assert fuse() == FUSED.replace("2", "4")
+        torch.testing.assert_close(prefill(loaded, slots), want, atol=1e-3, rtol=0)
+
+
+def test_batch_invariance_keeps_vllms_kernels(load, monkeypatch):
+    with load("qwen3") as (_, fuse), monkeypatch.context() as patch:
+        patch.setenv("VLLM_BATCH_INVARIANT", "1")
+        assert "It left 2 of Qwen3Attention, since batch invariance" in fuse()
 
 
 def test_transformers_code_compiles_with_the_step_in_it(load, monkeypatch, tmp_path):
@@ -201,6 +217,15 @@ def test_each_cuda_back_end_keeps_its_cache_where_the_step_writes_it(load, monke
         assert "lays out its cache otherwise" in line_for(flash_attn.FlashAttentionImpl, "auto")
 
 
+def test_tritons_back_end_meets_a_cache_before_the_step_stores_scales_in_it():
+    layer = SimpleNamespace(head_size=32, num_kv_heads=2, kv_cache_dtype="int8_per_token_head")
+    layer._k_scale = layer._v_scale = torch.ones(())
+    layer.impl = back_end(triton_attn.TritonAttentionImpl, layer, layer.kv_cache_dtype)
+    kv_cache = torch.zeros(3, 2, 16, 2 * 36, dtype=torch.int8)
+    back_ends.cache_of(layer, kv_cache).k_token_scales.fill_(0.5)
+    assert (layer.impl._k_scale_cache == 0.5).all()
+
+
 def test_the_mode_keys_vllms_cache_of_compiled_models():
     vllm.plugins.load_general_plugins()
     assert vllm.envs.compile_factors()["ROPEKIT_VLLM"] == "exact"
@@ -211,3 +236,8 @@ def test_another_version_of_vllm_is_left_as_it_is(monkeypatch, log):
     monkeypatch.setattr(install, "_then_serve", None)
     install.install.__wrapped__("exact")
     assert log == [f"ropekit leaves vLLM {vllm.__version__} as it is, since it supports 0.32 to 0.36."]
+
+
+def test_a_vllm_that_lacks_a_name_is_left_as_it_is(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ropekit._vllm.attention", None)
+    assert install.serve_model(None, None, None, "exact").startswith("ropekit leaves this vLLM as it is: ")

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from vllm import envs
 from vllm.model_executor.layers.attention import Attention, MLAAttention
 from vllm.model_executor.layers.attention.attention import get_attention_context
 from vllm.platforms import current_platform
@@ -33,6 +34,8 @@ def attention_of(config: Any, layer: Any) -> "PagedAttention":
         raise ValueError("ropekit runs on NVIDIA GPUs and on CPUs")
     if max(parallel.decode_context_parallel_size, parallel.prefill_context_parallel_size) > 1:
         raise ValueError("context parallelism shares out K and V before it stores them")
+    if envs.VLLM_BATCH_INVARIANT:
+        raise ValueError("batch invariance is promised only of vLLM's own kernels")
     if config.compilation_config.pass_config.fuse_attn_quant:
         raise ValueError("fuse_attn_quant looks for vLLM's own call of attention")
     if type(layer).forward not in (Attention.forward, MLAAttention.forward):
@@ -125,10 +128,12 @@ def _step(
     layer_name: LayerNameType,
 ) -> Tensor:
     _, layer, kv_cache, slots = get_attention_context(_resolve_layer_name(layer_name))
-    if slots is None or kv_cache.numel() == 0:  # vLLM is measuring its memory, and will not attend.
+    if kv_cache.numel() == 0:  # vLLM is measuring its memory, and will not attend.
         return _empty_q(q, k, v, angles, q_factor, fp8_q, layer_name).zero_()
-    if getattr(layer, "kv_sharing_target_layer_name", None) is not None:
-        slots = slots[:0]  # The cache is another layer's.
+    if slots is None or getattr(layer, "kv_sharing_target_layer_name", None) is not None:
+        slots = q.new_empty(0, dtype=torch.int64)  # vLLM would store nothing, and still attend.
+    elif len(slots) > len(q):
+        slots = slots[: len(q)]  # vLLM's own store accepts padding beyond the last token.
     attention: PagedAttention = layer.ropekit_attention
     return attention.step.run(
         Operands(q, k, v, angles, q_factor),
