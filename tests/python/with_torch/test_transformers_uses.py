@@ -225,9 +225,11 @@ def test_it_compiles_whole_with_the_kernel_in_the_graph(name):
 
     model, counts = patch(tiny(name)), []
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=count_ops)
+    # Only eager code fuses a QK norm, which then rounds differently.
+    tolerance = CLOSE if name == "gemma3_text" else {"rtol": 0, "atol": 0}
     for length in (10, 13):
         inputs = prompts(length)
-        assert torch.equal(logits(compiled, inputs), logits(model, inputs))
+        torch.testing.assert_close(logits(compiled, inputs), logits(model, inputs), **tolerance)
     tables = 2 if name == "gemma3_text" else 1
     assert counts == [2 * tables]  # One call makes a table, and another shows that its Rope still holds.
 
