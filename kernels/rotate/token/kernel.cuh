@@ -16,14 +16,20 @@
 namespace ropekit::detail::gpu {
 
 // The largest blocks that must fit on a multiprocessor. One leaves a thread 128 registers and two 64, and
-// with none the compiler takes as few as it can. Below 128, some instances would spill on sm_75 and sm_100.
+// with none the compiler takes as few as it can. Below 128, some instances would spill on sm_75 and sm_100,
+// and those with a norm on V anywhere but on sm_90.
+template <class K>
+constexpr int kUsualResidentBlocks = K::kDecode                            ? 0
+                                     : is_light_on_registers(K::kFeatures) ? 2
+                                                                           : 1;
+
 template <class K>
 #if defined(__CUDA_ARCH__) && (__CUDA_ARCH__ < 800 || __CUDA_ARCH__ / 100 == 10)
 constexpr int kResidentBlocks = 1;
+#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ != 900
+constexpr int kResidentBlocks = K::has(kNormAlone) ? 1 : kUsualResidentBlocks<K>;
 #else
-constexpr int kResidentBlocks = K::kDecode                            ? 0
-                                : is_light_on_registers(K::kFeatures) ? 2
-                                                                      : 1;
+constexpr int kResidentBlocks = kUsualResidentBlocks<K>;
 #endif
 
 template <class K>
