@@ -26,7 +26,7 @@ bool is_unavailable(const Call& call) {
 
 }  // namespace
 
-int main() {
+int main() try {
   using ropekit::DType;
   using ropekit::Tensor;
   const ropekit::Rope rope(
@@ -55,4 +55,7 @@ int main() {
   const bool refuses = is_unavailable([&] { ropekit::rotate(rope, rotation, ropekit::Host{}); }) &&
                        is_unavailable([] { return ropekit::Rope::from_config_json("{}"); });
   return right && refuses ? 0 : 1;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
 }
