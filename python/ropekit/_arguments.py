@@ -167,7 +167,8 @@ class RunOptions(TypedDict, total=False):
     """The keywords that every call on arrays takes.
 
     Attributes:
-        threads: The most CPU threads to use; 1 by default. The result's bits do not depend on it.
+        threads: The most CPU threads to use, which changes no bit of the result. By default it is
+            `torch.get_num_threads()` for torch tensors, and otherwise the cores that the process may use.
         backend: One of `backends()`; by default the fastest for the arrays' device.
         stream: A torch or CuPy stream, or a stream's address. By default it is the current stream of the
             first array's library, or CUDA's legacy default stream if that library names none.

@@ -4,7 +4,6 @@ import contextlib
 import copy
 from typing import Any, TypeVar
 
-import torch
 from torch import nn
 
 from ropekit._fusion import classes
@@ -24,7 +23,7 @@ def patch(model: Model, *, threads: int | None = None) -> Model:
 
     Args:
         model: The transformer or the ControlNet of a pipeline, or a module that holds one.
-        threads: The most CPU threads for a call; by default as many as torch now uses.
+        threads: The most CPU threads for a call; by default as many as torch uses at the time.
 
     Raises:
         TypeError: No layer of `model` calls a rotating function.
@@ -32,7 +31,7 @@ def patch(model: Model, *, threads: int | None = None) -> Model:
     """
     _check_model(model)
     thread_count(threads)  # This refuses a bad value now, and not in the first forward pass.
-    threads, planned = threads or torch.get_num_threads(), []
+    planned = []
     for name, layer in model.named_modules():
         try:
             kind = classes.fusing_class(classes.stock_class(_code_of(layer)), threads, everywhere=True)

@@ -28,7 +28,7 @@ class RotaryEmbedding(nn.Module):
         rope: The rotation.
         layout: "bhsd" for `[batch, heads, seq, head_dim]`, or "bshd" for `[batch, seq, heads, head_dim]`.
             It has no default, since a tensor's shape does not show which it is.
-        threads: The most CPU threads to use; 1 by default.
+        threads: The most CPU threads to use; by default as many as torch uses at the time of a call.
     """
 
     def __init__(self, rope: Rope, *, layout: Literal["bhsd", "bshd"], threads: int | None = None) -> None:

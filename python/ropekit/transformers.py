@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
-import torch
 from torch import Tensor, nn
 
 from ropekit._fusion.classes import move, runs_its_class, stock_class
@@ -46,7 +45,7 @@ def patch(
 
     Args:
         model: A transformers model, a module that holds one, or a part with a rotary module.
-        threads: The most CPU threads for a call; by default 1 for a table, and torch's count for a layer.
+        threads: The most CPU threads for a call; by default as many as torch uses at the time.
         rope: A rotation to use in place of the model's own, with the model's pairing and `rotary_dim`. One
             Rope serves every layer. A mapping from layer types, such as "full_attention", changes only those.
             The model gets a config that describes it. If none can, `save_pretrained` raises ValueError.
@@ -74,7 +73,7 @@ def patch(
     for module, follower in followers.items():
         vars(module)["_ropekit"] = follower
         move(module, classes.rotary_class(stock_class(module)))
-    classes.fuse_norms(model, threads or torch.get_num_threads())
+    classes.fuse_norms(model, threads)
     saving.describe(followers)
     return model
 
@@ -121,7 +120,7 @@ def capture(
         input_ids: `[tokens]` or `[1, tokens]`, with no padding. Their positions count from 0.
         each: Is called with each Layer as the model reaches it, and its result is kept in the Layer's place.
             Only one layer's Q and K are then held at a time.
-        threads: The most CPU threads for a rotation; 1 by default.
+        threads: The most CPU threads for a rotation; by default torch's count.
 
     Raises:
         TypeError: The model has no rotary module that takes the positions of a sequence.

@@ -7,6 +7,7 @@ whatever fails a probe runs as it always did. Nothing here knows a model or a li
     classes     moves a layer to a subclass, whose methods are the rewritten ones
     source      takes a function to its syntax tree and back
     rewriting   sends a method's norms and rotations through Steps
+    effects     knows which other calls cannot write a tensor
     steps       puts those calls off, along with the views, casts and concatenations between them
     parts       describes what has been put off
     kernel      computes it

@@ -52,7 +52,7 @@ def is_fusing(instance: object) -> bool:
     return "_ropekit_fuses" in vars(type(instance))
 
 
-def fusing_class(stock: Kind, threads: int, everywhere: bool) -> Kind | None:
+def fusing_class(stock: Kind, threads: int | None, everywhere: bool) -> Kind | None:
     """Gives a subclass whose methods fuse, or None if none has a rotation.
 
     Args:
@@ -70,7 +70,11 @@ def fusing_class(stock: Kind, threads: int, everywhere: bool) -> Kind | None:
 
 @functools.cache
 def _subclass(
-    stock: Kind, bases: tuple[Kind, ...], methods: tuple[tuple[str, Any], ...], threads: int, everywhere: bool
+    stock: Kind,
+    bases: tuple[Kind, ...],
+    methods: tuple[tuple[str, Any], ...],
+    threads: int | None,
+    everywhere: bool,
 ) -> Kind | None:
     """With the fusing classes of its bases behind it, a method that calls `super()` reaches theirs."""
     members: dict[str, Any] = {}
@@ -109,7 +113,7 @@ def _pays(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     return states is not None and internals.has_values(states) and states.shape[1:-1] != (1,)
 
 
-def blank(stock: Kind, threads: int, everywhere: bool, pickle_format: int) -> Any:
+def blank(stock: Kind, threads: int | None, everywhere: bool, pickle_format: int) -> Any:
     """Makes the empty instance that a pickle or a copy then fills."""
     if pickle_format > _PICKLE_FORMAT:
         raise ValueError(

@@ -24,7 +24,7 @@ def takes(x: Any) -> bool:
     return type(x) is Tensor and x.dtype in DTYPES and x.ndim > 1 and x.numel() > 0 and kernel_runs_on(x)
 
 
-def compute(operands: Sequence[Due], threads: int) -> list[Tensor]:
+def compute(operands: Sequence[Due], threads: int | None) -> list[Tensor]:
     """Computes one operand, or two that are beside each other."""
     due = operands[0]
     runs = [[operand.parts[index] for operand in operands] for index in range(len(due.parts))]
@@ -50,7 +50,9 @@ def _can_write_in_place(part: Part, due: Due) -> bool:
     return part.x.dtype == due.dtype and token_axes <= 2
 
 
-def _compute_run(run: list[Part], due: Due, threads: int, outputs: Sequence[Tensor] = ()) -> list[Tensor]:
+def _compute_run(
+    run: list[Part], due: Due, threads: int | None, outputs: Sequence[Tensor] = ()
+) -> list[Tensor]:
     first, form = run[0], due.form_of(run[0])
     if first.norm is None and first.table is None:
         copies = [out.copy_(part.x) for out, part in zip(outputs, run, strict=False)]

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from ropekit._arguments import RmsNorm
+from ropekit._arguments import LayerNorm, RmsNorm
 from ropekit._fusion.norms import Norm
 from ropekit._fusion.rotations import DTYPES, Form
 from ropekit._fusion.tables import Table
@@ -46,6 +47,35 @@ class Part(NamedTuple):
         is_transposed = len(shape) > 3 and shared[-2] and (not shared[-1] or shape[-2] == 1 < shape[-3])
         return -3 if is_transposed else -2
 
+    def copied(self) -> "Part":
+        """Gives an unrotated part tensors of its own."""
+
+        def copy(x: Any) -> Any:
+            return None if x is None else x.clone()
+
+        norm = self.norm
+        if isinstance(norm, LayerNorm):
+            norm = LayerNorm(copy(norm.weight), copy(norm.bias), norm.eps)
+        elif norm is not None:
+            norm = RmsNorm(copy(norm.weight), norm.eps, norm.one_plus_weight)
+        return Part(self.x.clone(), norm, self.heads)
+
+    def in_torch(self) -> Tensor:
+        """Applies the norm of an unrotated part, in float32."""
+
+        def widened(x: Any) -> Any:
+            return None if x is None else x.float()
+
+        if (norm := self.norm) is None:
+            return self.x
+        by_head = self.x if self.heads is None else self.x.movedim(self.heads, -2)
+        x, weight = (by_head if self.heads is None else by_head.flatten(-2)).float(), widened(norm.weight)
+        if isinstance(norm, LayerNorm):
+            y = functional.layer_norm(x, x.shape[-1:], weight, widened(norm.bias), norm.eps)
+        else:
+            y = functional.rms_norm(x, x.shape[-1:], 1 + weight if norm.one_plus_weight else weight, norm.eps)
+        return y if self.heads is None else y.reshape(by_head.shape).movedim(-2, self.heads)
+
 
 class Due:
     """Parts that are joined along `axis`, and then have `dtype`."""
@@ -65,6 +95,13 @@ class Due:
         if len(self.parts) == 1 and self.parts[0].x.dtype == self.dtype:
             return self.parts[0].x
         return self.parts[0].x.new_empty((), dtype=self.dtype).expand(self.shape)
+
+    def copied(self) -> "Due":
+        return Due([part.copied() for part in self.parts], self.dtype, self.axis)
+
+    def in_torch(self) -> Tensor:
+        """Computes what no rotation has reached."""
+        return torch.cat([part.in_torch().to(self.dtype) for part in self.parts], self.axis)
 
     def form_of(self, part: Part) -> Any:
         """A part that is not rotated takes the heads of one that is."""

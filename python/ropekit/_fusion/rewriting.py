@@ -2,7 +2,7 @@
 
     q = attn.norm_q(q).transpose(1, 2)      q = steps.method(steps.norm(attn.norm_q, q), "transpose", 1, 2)
     q = apply_rotary_emb(q, table)          q = steps.rotate(apply_rotary_emb, q, table)
-    return attention(q, k, v)               return attention(steps.lend(q), steps.lend(k), ...)
+    return attention(q, k, v)               return steps.call((), attention, steps.settle(q), ...)
 
 Names only choose which calls are probed. A call that is not what its name suggests runs as it did.
 """
@@ -15,7 +15,8 @@ from collections.abc import Iterable
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from ropekit._fusion import source
+from ropekit._fusion import effects, source
+from ropekit._fusion.effects import callee, writes
 from ropekit._fusion.steps import CASTS, VIEWS, Steps
 
 _NORM = re.compile("norm")
@@ -32,7 +33,7 @@ class Rewritten(NamedTuple):
     has_norm: bool  # Whether a norm's result reaches a rotation, or the other way round.
 
 
-def rewrite(function: Any, threads: int, with_helpers: bool = True) -> Rewritten | None:
+def rewrite(function: Any, threads: int | None, with_helpers: bool = True) -> Rewritten | None:
     """Gives None for a function in which nothing looks like a rotation.
 
     Raises:
@@ -79,7 +80,7 @@ def _rewrite_code(code: CodeType, file: str, helpers: frozenset[str]) -> tuple[C
     rewriter.find_deferred(tree, norms=True, rotations=False)
     has_norm = any(rewriter.may_be_deferred(rewriter.operand(node)) for node in ast.walk(tree))
     rewriter.find_deferred(tree, norms=False, rotations=True)
-    norms: list[Any] = [node for node in ast.walk(tree) if _NORM.search(_callee(node))]
+    norms: list[Any] = [node for node in ast.walk(tree) if _NORM.search(callee(node))]
     has_norm |= any(rewriter.may_be_deferred(x) for node in norms for x in node.args)
     rewriter.find_deferred(tree, norms=True, rotations=True)
     rewriter.find_last_uses(tree)
@@ -96,28 +97,6 @@ def _step(name: str, at: ast.AST, args: Iterable[ast.expr], keywords: Iterable[a
     return ast.copy_location(ast.Call(method, list(args), list(keywords)), at)
 
 
-def _lent(node: ast.expr) -> ast.expr:
-    match node:
-        case ast.Constant():
-            return node
-        case ast.Call(func=ast.Attribute(value=ast.Name(id=owner), attr="settle")) if owner == _STEPS:
-            return _step("lend", node, node.args)
-    return _step("lend", node, [node])
-
-
-def _callee(node: ast.AST) -> str:
-    function = node.func if isinstance(node, ast.Call) else None
-    return function.id if isinstance(function, ast.Name) else getattr(function, "attr", "")
-
-
-def _writes(node: ast.AST) -> bool:
-    """Says whether a node may write a tensor in place."""
-    if isinstance(node, ast.keyword):
-        return node.arg in ("out", "inplace")
-    is_stored = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
-    return is_stored or isinstance(node, ast.AugAssign) or _callee(node).endswith("_")
-
-
 class _Rewriter(ast.NodeTransformer):
     """`visit` gives code whose value is settled, and `hold` gives code whose value may be a Deferred."""
 
@@ -130,6 +109,7 @@ class _Rewriter(ast.NodeTransformer):
         self.closures = {x.co_name for x in nested if x.co_freevars}
         self.deferred: set[str] = set()
         self.last_use: dict[str, int] = {}
+        self.line = 0  # Where the statement that is being rewritten starts.
         self.defers_norms = self.defers_rotations = self.rotates = False
 
     def find_deferred(self, tree: ast.AST, norms: bool, rotations: bool) -> None:
@@ -158,13 +138,13 @@ class _Rewriter(ast.NodeTransformer):
 
     def operand(self, node: ast.AST) -> ast.expr | None:
         """Gives the first operand of a rotation, which is a call or a sum that has a quarter turn."""
-        if isinstance(node, ast.Call) and _ROTATION.search(name := _callee(node)):
+        if isinstance(node, ast.Call) and _ROTATION.search(name := callee(node)):
             if name in self.closures:
                 return None
             values = [*node.args, *(x.value for x in node.keywords)]
             return values[0] if len(values) > 1 and not isinstance(values[0], ast.Starred) else None
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
-            turns: list[Any] = [x for x in ast.walk(node) if _QUARTER_TURN.search(_callee(x))]
+            turns: list[Any] = [x for x in ast.walk(node) if _QUARTER_TURN.search(callee(x))]
             if len(turns) == 1 and turns[0].args and getattr(turns[0].args[0], "id", "") in self.locals:
                 return turns[0].args[0]  # type: ignore[no-any-return]
         return None
@@ -175,11 +155,11 @@ class _Rewriter(ast.NodeTransformer):
         match node:
             case ast.Name(id=name, ctx=ast.Load()):
                 return name in self.deferred
-            case ast.Call(args=[x], keywords=[]) if _NORM.search(_callee(node)):
+            case ast.Call(args=[x], keywords=[]) if _NORM.search(callee(node)):
                 return self.defers_norms and not isinstance(x, ast.Starred)
             case ast.Call(func=ast.Attribute(value=x, attr=name)) if name in VIEWS + CASTS:
                 return self.may_be_deferred(x)
-            case ast.Call(args=[ast.List(elts=xs) | ast.Tuple(elts=xs), *_]) if _callee(node) == "cat":
+            case ast.Call(args=[ast.List(elts=xs) | ast.Tuple(elts=xs), *_]) if callee(node) == "cat":
                 return all(x.arg == "dim" for x in node.keywords) and any(map(self.may_be_deferred, xs))
             case ast.Subscript(value=x, ctx=ast.Load()):
                 return self.may_be_deferred(x)
@@ -196,10 +176,10 @@ class _Rewriter(ast.NodeTransformer):
             self.rotates = True
             return self.rotation(node, operand)
         match node:
-            case ast.Call(func=function, args=[x], keywords=[]) if _NORM.search(_callee(node)):
+            case ast.Call(func=function, args=[x], keywords=[]) if _NORM.search(callee(node)):
                 return _step("norm", node, [self.visit(function), self.hold(x)])
             case ast.Call(func=function, args=[ast.List(elts=xs) | ast.Tuple(elts=xs), *rest]) if (
-                _callee(node) == "cat"
+                callee(node) == "cat"
             ):
                 values = ast.List([self.hold(x) for x in xs], ast.Load())
                 arguments = [self.visit(function), values, *map(self.visit, rest)]
@@ -231,7 +211,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def arguments(self, node: ast.Call) -> list[ast.expr]:
         """`type_as` needs no values of its argument."""
-        return [*map(self.like if _callee(node) == "type_as" else self.visit, node.args)]
+        return [*map(self.like if callee(node) == "type_as" else self.visit, node.args)]
 
     def like(self, node: ast.expr) -> Any:
         return _step("like", node, [self.hold(node)]) if self.may_be_deferred(node) else self.visit(node)
@@ -255,48 +235,54 @@ class _Rewriter(ast.NodeTransformer):
             case ast.Call(func=ast.Name(id=name)) if name in self.helpers:
                 self.rotates = True
                 self.generic_visit(node)
-                self.lend(node)
                 node.func = _step("helper", node, [node.func])
+                return self.guarded(node)
             case ast.Call():
                 node.func, node.args = self.visit(node.func), self.arguments(node)
                 node.keywords = [self.visit(x) for x in node.keywords]
-                self.lend(node)
+                return self.guarded(node)
             case _:
                 self.generic_visit(node)
         return node
 
-    def lend(self, node: ast.Call) -> None:
-        """Any function may write its arguments. Those of torch itself say so, by a name or by `out`."""
-        writes = any(map(_writes, [node, *node.keywords]))
-        is_torch = getattr(getattr(node.func, "value", None), "id", "") == "torch"
-        if not writes and (is_torch or _callee(node) in (*VIEWS, *CASTS, "isinstance", "len", "super")):
-            return
-        holders: list[Any] = [*node.keywords, *(x for x in node.args if isinstance(x, ast.Starred))]
-        for holder in holders + [node.func] * (writes and isinstance(node.func, ast.Attribute)):
-            holder.value = _lent(holder.value)
-        node.args = [x if isinstance(x, ast.Starred) else _lent(x) for x in node.args]
+    def guarded(self, node: ast.Call) -> ast.Call:
+        """Sends a call through Steps, which sees what it is of once its arguments are known."""
+        if effects.is_named_as_reading(node, self.locals):
+            return node
+        function, unused = node.func, self.unused()
+        if isinstance(function, ast.Attribute) and not function.attr.startswith("__"):
+            arguments = [unused, function.value, ast.Constant(function.attr), *node.args]
+            return _step("call_method", node, arguments, node.keywords)
+        return _step("call", node, [unused, function, *node.args], node.keywords)
+
+    def unused(self) -> ast.expr:
+        """Names the variables that neither this statement nor a later one reads."""
+        names: Any = tuple(x for x in sorted(self.deferred) if self.last_use[x] < self.line)
+        return ast.Constant(names)
 
     def block(self, statements: list[Any]) -> list[Any]:
         return [result for node in statements for result in self.statement(node)]
 
     def statement(self, node: Any) -> list[Any]:
         """Nothing stays deferred across a write, or across a change of context such as `no_grad`."""
-        line = getattr(node, "lineno", 0)
-        unused = [ast.Constant(x) for x in sorted(self.deferred) if self.last_use[x] < line]
-        finish, after = ast.Expr(_step("finish", node, unused)), []
+        self.line = getattr(node, "lineno", 0)
+        finish, protect = [ast.Expr(_step(name, node, [self.unused()])) for name in ("finish", "protect")]
+        before: list[ast.stmt] = []
+        after = []
         match node:
             case ast.FunctionDef() | ast.ClassDef():
                 return [node]
             case ast.Assign(targets=[ast.Subscript(value=ast.Name() as x, slice=index)], value=value) if (
-                self.may_be_deferred(x) and not any(map(_writes, ast.walk(value)))
+                self.may_be_deferred(x) and not any(map(writes, ast.walk(value)))
             ):
                 return [ast.Expr(_step("assign", node, [self.hold(value), x, self.index(index)]))]
         blocks = {name: x for name, x in ast.iter_fields(node) if name in _BLOCKS}
         for name in blocks:  # They are set aside, so that only the statement's own line is looked at.
             setattr(node, name, [])
-        before: list[ast.stmt] = (
-            [finish] if isinstance(node, ast.With) or any(map(_writes, ast.walk(node))) else []
-        )
+        if isinstance(node, ast.With) or any(map(writes, ast.walk(node))):
+            before.append(finish)
+        elif any(map(effects.runs_other_code, ast.walk(node))):
+            before.append(protect)
         if isinstance(node, ast.AugAssign) and getattr(node.target, "id", "") in self.deferred:
             name = node.target.id  # type: ignore[union-attr]
             settled = _step("settle", node, [ast.Name(name, ast.Load())])
@@ -309,5 +295,7 @@ class _Rewriter(ast.NodeTransformer):
         else:
             self.generic_visit(node)
         for name, statements in blocks.items():
-            setattr(node, name, self.block(statements) + [finish] * isinstance(node, ast.With))
+            setattr(node, name, self.block(statements))
+        if isinstance(node, (ast.With, ast.For)):  # The context's exit comes next, or the iterator's code.
+            node.body.append(finish if isinstance(node, ast.With) else protect)
         return [*before, node, *after]

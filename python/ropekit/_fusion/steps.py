@@ -3,6 +3,9 @@
 A Deferred stands for a tensor that has yet to be computed, through views, slices, casts and concatenations.
 The rewritten code settles it before any other use, so it never leaves the method. One that no rotation has
 reached is settled by the very calls that were put off.
+
+Unknown code may write any tensor, in ways that leave no trace. So none runs while a read is put off: each
+Deferred is first settled, or if it still awaits its rotation, given copies of all that it will read.
 """
 
 import functools
@@ -12,10 +15,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ropekit._fusion import kernel, norms, tables
+from ropekit._fusion import effects, kernel, norms, tables
 from ropekit._fusion.parts import Due, Part, joined
-from ropekit._fusion.rotations import DTYPES, Call, Form, form_of, tensors_in
-from ropekit._torch import internals
+from ropekit._fusion.rotations import DTYPES, Call, Form, form_of
 
 VIEWS = ("view", "reshape", "unflatten", "unsqueeze", "transpose", "swapaxes")
 CASTS = ("to", "type_as", "float")
@@ -26,30 +28,24 @@ class Deferred:
 
     Attributes:
         stock: The layer's own call, which gives the value from the settled `inputs` if nothing is rotated.
+            It is None once something is, or once `due` holds copies.
     """
 
     def __init__(self, due: Due, stock: Any, inputs: Sequence[Any]) -> None:
         self.due: Any = due
         self.stock, self.inputs = stock, inputs
         self.value: Tensor | None = None
-        self.versions = [(part.x, internals.version_of(part.x)) for part in due.parts]
 
     def lineage(self) -> list["Deferred"]:
         return [self, *[y for x in self.inputs if isinstance(x, Deferred) for y in x.lineage()]]
 
-    def reads(self) -> list[Tensor]:
-        """Lists the tensors on which its value depends."""
-        settled = [x.value for x in self.lineage() if x.value is not None and self.due.form is None]
-        return [part.x for part in self.due.parts] + settled
+    def keep_copies(self) -> None:
+        if self.stock is not None:
+            self.due, self.stock, self.inputs = self.due.copied(), None, ()
 
     def become(self, value: Tensor) -> None:
         """Lets go of the projections too, which would otherwise live through attention."""
-        if any(then is not None and internals.version_of(x) not in (then, None) for x, then in self.versions):
-            raise RuntimeError(
-                "the input of a norm or a rotation was overwritten by code that it was not passed to, before "
-                "the fused call had read it; pass the norm a clone, or unpatch the model"
-            )
-        self.value, self.due, self.stock, self.inputs, self.versions = value, None, None, (), []
+        self.value, self.due, self.stock, self.inputs = value, None, None, ()
 
 
 class Steps:
@@ -65,7 +61,7 @@ class Steps:
 
     slice = slice
 
-    def __init__(self, user: object, threads: int, helpers: Mapping[Any, Any]) -> None:
+    def __init__(self, user: object, threads: int | None, helpers: Mapping[Any, Any]) -> None:
         self.user, self.threads, self.helpers = user, threads, helpers
         self.open: list[Deferred] = []
         self.variables: dict[str, Any] = {}
@@ -91,7 +87,7 @@ class Steps:
         if not isinstance(x, Deferred):
             return x
         if x.value is None and x.due.form is None:
-            x.become(x.stock(*[self.settle(entry) for entry in x.inputs]))
+            x.become(x.due.in_torch() if x.stock is None else x.stock(*[self.settle(y) for y in x.inputs]))
         elif x.value is None:
             others = [y for y in self.open if y is not x and _is_due(y) and x.due.is_beside(y.due)]
             both = [x, *others[:1]]
@@ -99,23 +95,38 @@ class Steps:
                 each.become(value)
         return x.value
 
-    def lend(self, x: Any) -> Any:
-        """Settles an argument of unknown code, and all that a write to that argument would change."""
-        x = self.settle(x)
-        for tensor in tensors_in(x):
-            for y in self._waiting():
-                if _is_due(y) and _is_among(tensor, y.reads()):
-                    self.settle(y)
-            if any(_is_among(tensor, call.values[len(table.form.dtypes) :]) for call, table in self.tables):
-                self.tables = []
-        return x
+    def call(self, unused: Sequence[str], function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not effects.is_plain_linear(function):
+            self.protect(unused)
+        return function(*args, **kwargs)
 
-    def finish(self, *unused: str) -> None:
-        """Settles everything but these variables, before code that writes or changes how torch computes."""
-        self.variables = {name: x for name, x in self.variables.items() if name not in unused}
-        for x in self._waiting():
+    def call_method(self, unused: Sequence[str], owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if effects.is_reading_method(owner, name):
+            return getattr(owner, name)(*args, **kwargs)
+        return self.call(unused, getattr(owner, name), *args, **kwargs)
+
+    def protect(self, unused: Sequence[str] = ()) -> None:
+        """Comes before unknown code. `unused` names the variables that will not be read again."""
+        for x in self._still_needed(unused):
+            if not _is_due(x):
+                continue
+            # A value that may be a view of another must share its memory, as it would in the stock code.
+            is_shared = self._has_relatives(x) or any(y.value is not None for y in x.lineage())
+            if x.due.form is not None or is_shared:
+                self.settle(x)
+            else:
+                x.keep_copies()
+        self.tables = []
+
+    def finish(self, unused: Sequence[str] = ()) -> None:
+        """Settles everything, before code that writes or that changes how torch computes."""
+        for x in self._still_needed(unused):
             self.settle(x)
         self.open, self.tables = [], []
+
+    def _still_needed(self, unused: Sequence[str]) -> list[Deferred]:
+        self.variables = {name: x for name, x in self.variables.items() if name not in unused}
+        return self._waiting()
 
     def _defer(self, due: Due, stock: Any, inputs: Sequence[Any]) -> Deferred:
         result = Deferred(due, stock, inputs)
@@ -128,9 +139,10 @@ class Steps:
         like = self.like(x)
         found = norms.read(module, like) if kernel.takes(like) else None
         if found is None or found[1] not in DTYPES:
-            return module(self.lend(x))
+            return self.call((), module, self.settle(x))
         due = x.due.normalised(*found) if _is_due(x) else None
-        return self._defer(due or Due([Part(self.settle(x), found[0])], found[1]), module, [x])
+        x = self.settle(x) if due is None else x
+        return self._defer(due or Due([Part(x, found[0])], found[1]), module, [x])
 
     def rotate(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(function, functools.partial) and not function.args:
@@ -148,7 +160,9 @@ class Steps:
                     for x, due, dtype in zip(values, operands, form.dtypes, strict=False)
                 ]
                 return results[0] if count == 1 else tuple(results)
-        return Call(function, self.lend(values), keywords).run()
+        values = self.settle(values)
+        self.protect()
+        return Call(function, values, keywords).run()
 
     def _unrotated(self, x: Any, form: Form) -> Any:
         """Gives an operand's parts, with their norms still to come if the kernel can apply them."""
@@ -183,7 +197,11 @@ class Steps:
                 due = x.due.cast(result.dtype)
         elif _is_due(x) and name in VIEWS and args and not kwargs:
             due = x.due.viewed(name, args)
-        return stock(self.settle(x)) if due is None else self._defer(due, stock, [x])
+        if due is not None:
+            return self._defer(due, stock, [x])
+        if not effects.is_reading_method(x := self.settle(x), name):
+            self.protect()
+        return stock(x)
 
     def item(self, x: Any, index: Any) -> Any:
         if _is_due(x) and (span := x.due.span(index)) is not None:
@@ -198,7 +216,6 @@ class Steps:
             runs = [x.due.cut(axis, 0, start), value.due, x.due.cut(axis, stop, x.due.shape[axis])]
             if (due := joined([run for run in runs if run.parts], axis)) is not None:
                 x.due = due
-                x.versions += value.versions
                 self.open = [y for y in self.open if y is not x and y is not value] + [x]
                 return
         self.finish()
@@ -221,11 +238,10 @@ class Steps:
             ]
             if (due := joined(runs, dim - likes[0].ndim if dim >= 0 else dim)) is not None:
                 return self._defer(due, stock, values)
-        return stock(*self.settle(tuple(values)))
-
-
-def _is_among(x: Tensor, values: Sequence[Any]) -> bool:
-    return any(internals.share_memory(x, y) for y in tensors_in(values))
+        values = self.settle(tuple(values))
+        if function is not torch.cat:
+            self.protect()
+        return stock(*values)
 
 
 def _has_deferred(x: object) -> bool:

@@ -58,16 +58,9 @@ def may_be_intercepted() -> bool:
     return not _ALL_PRESENT or _len_torch_dispatch_stack() > 0
 
 
-def version_of(x: Tensor) -> int | None:
-    """Counts the writes to a tensor and its views, where torch does and Python can read the count."""
-    return None if is_compiling() or x.is_inference() else x._version
-
-
-def share_memory(a: Tensor, b: Tensor) -> bool:
-    """Says whether two tensors are views of one. A view from inference mode has no `_base`."""
-    if is_compiling():
-        return (a if a._base is None else a._base) is (b if b._base is None else b._base)
-    return a.layout == b.layout == torch.strided and a.untyped_storage() is b.untyped_storage()
+def version_of(x: Tensor) -> int:
+    """Counts the writes to a tensor and its views. One from inference mode has no count."""
+    return x._version
 
 
 def has_values(x: Tensor) -> bool:

@@ -44,7 +44,7 @@ def blank(stock: Kind, role: str, pickle_format: int = 2) -> nn.Module:
     return module
 
 
-def fuse_norms(model: nn.Module, threads: int) -> None:
+def fuse_norms(model: nn.Module, threads: int | None) -> None:
     """Moves each layer that has a QK norm. One that cannot be moved applies the exact tables as it is."""
     for module in model.modules():
         has_norm = any("norm" in name and type(x) is not nn.Identity for name, x in module.named_children())

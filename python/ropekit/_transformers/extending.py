@@ -50,7 +50,7 @@ def extend(
         rope: As for `patch`. Leave it out to follow the model's own LongRoPE or dynamic NTK.
         trained_length: The longest sequence that runs without `rope`. By default it is the length at which
             the model's own scheme switches, or else `max_position_embeddings`.
-        threads: The most CPU threads for a table or a conversion; 1 by default.
+        threads: The most CPU threads for a table or a conversion; by default torch's count.
 
     Raises:
         TypeError: The model has no rotary module that takes the positions of a sequence, or has several.

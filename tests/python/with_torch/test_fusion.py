@@ -217,29 +217,29 @@ def test_a_layer_gives_what_its_code_says_in_one_call(method):
     )
 
 
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-@pytest.mark.parametrize("compiled", [False, True])
-def test_a_call_may_overwrite_the_input_of_what_has_been_put_off(mode, compiled):
-    layer, method = patch(Layer()), "with_the_input_lent_to_a_module"
-    fused = getattr(layer, method)
-    with mode():
-        arguments = torch.randn(2, TOKENS, HEADS, CHANNELS), torch.randn(TOKENS, CHANNELS // 2)
-        got = (torch.compile(fused, fullgraph=True, backend="eager") if compiled else fused)(*arguments)
-        torch.testing.assert_close(got, getattr(Layer, method)(layer, *arguments))
-
-
 class Stateful(nn.Module):
     """Its methods write through names that a rotation or a norm has not seen."""
 
     def __init__(self):
         super().__init__()
-        self.norm = nn.RMSNorm(CHANNELS, 0.1)
+        self.norm, self.wide_norm = nn.LayerNorm(CHANNELS, 0.1), nn.RMSNorm(HEADS * CHANNELS, 0.1)
+        self.linear, self.activation = nn.Linear(CHANNELS, CHANNELS), nn.SiLU(inplace=True)
+        self.register_buffer("workspace", torch.zeros(2, TOKENS, HEADS, CHANNELS))
+        for weight in self.parameters():
+            nn.init.uniform_(weight, 0.5, 2)
 
     def advance(self, angles):
         angles += 1
 
-    def clear(self):
-        self.kept.zero_()
+    def project(self, x):
+        return self.workspace.copy_(x)
+
+    def rescale(self):
+        self.norm.weight.mul_(2)
+
+    def each_projection(self, x):
+        yield self.project(x)
+        yield self.project(x.square())
 
     def with_two_tables(self, x, angles):
         angles = angles.clone()
@@ -247,20 +247,82 @@ class Stateful(nn.Module):
         self.advance(angles)
         return q + apply_rope(x, angles)
 
-    def with_a_hidden_write(self, x, angles):
-        self.kept = x.clone()
-        q = apply_rope(self.norm(self.kept), angles)
-        self.clear()
+    def lent_to_a_module(self, x, angles):
+        x = x.clone()
+        q = apply_rope(self.norm(x), angles)
+        self.activation(x[:, 1:])
         return q
+
+    def with_one_workspace(self, x, angles):
+        q = self.norm(self.project(x))
+        k = self.norm(self.project(x.square()))
+        return apply_rope(q, angles) - apply_rope(k, angles)
+
+    def after_the_rotation(self, x, angles):
+        q = apply_rope(self.norm(self.project(x)), angles)
+        self.project(x.square())
+        return q
+
+    def with_the_weight_changed(self, x, angles):
+        q = self.norm(x)
+        self.rescale()
+        return apply_rope(q, angles)
+
+    def never_rotated(self, x, angles):
+        q = torch.cat([self.norm(self.project(x)), self.workspace], dim=1)
+        k = self.wide_norm(self.workspace.flatten(2)).view(x.shape).transpose(1, 2)
+        self.project(x.square())
+        return q, k, apply_rope(x, angles)
+
+    def from_a_generator(self, x, angles):
+        q = k = x
+        for projection in self.each_projection(x):
+            q, k = k, self.norm(projection)
+        return apply_rope(q, angles) - apply_rope(k, angles)
+
+    def beside_a_linear_layer(self, x, angles):
+        q = self.norm(self.project(x))
+        v = self.linear(x).unflatten(-1, (2, -1)).flatten(-2)
+        return apply_rope(q, angles) + v
 
 
 def test_a_call_may_change_the_table_between_two_rotations():
     assert len(fused_norms(Stateful(), "with_two_tables")) == 2
 
 
-def test_a_write_that_nothing_foretold_is_an_error():
-    with torch.no_grad(), pytest.raises(RuntimeError, match="pass the norm a clone"):
-        run(patch(Stateful()), "with_a_hidden_write")
+@pytest.mark.parametrize(
+    "method",
+    [
+        *("lent_to_a_module", "with_one_workspace", "after_the_rotation", "with_the_weight_changed"),
+        *("never_rotated", "from_a_generator", "beside_a_linear_layer"),
+    ],
+)
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_other_code_may_overwrite_what_has_been_put_off(method, mode, compiled):
+    stock = Stateful()
+    stock.linear.register_forward_hook(lambda module, args, y: layer.project(y).clone())
+    layer = patch(copy.deepcopy(stock))
+    fused = getattr(layer, method)
+    with mode():
+        arguments = torch.randn(2, TOKENS, HEADS, CHANNELS), torch.randn(TOKENS, CHANNELS // 2)
+        got = (torch.compile(fused, fullgraph=True, backend="aot_eager") if compiled else fused)(*arguments)
+        torch.testing.assert_close(got, getattr(stock, method)(*arguments))
+
+
+def test_a_norm_stays_fused_across_unknown_code_and_is_copied_only_there():
+    def copies():
+        with torch.no_grad(), torch.profiler.profile(record_shapes=True) as profile:
+            layer.beside_a_linear_layer(x, angles)
+        return sum(e.name == "aten::clone" and e.input_shapes[0] == [*x.shape] for e in profile.events())
+
+    layer, x, angles = patch(Stateful()), torch.randn(2, TOKENS, HEADS, CHANNELS), torch.randn(TOKENS, 4)
+    copies()  # The first call probes.
+    assert copies() == 0
+    layer.linear.register_forward_hook(lambda *_: None)
+    assert copies() == 1
+    layer.project = torch.clone
+    assert [type(x) for x in fused_norms(layer, "beside_a_linear_layer")] == [LayerNorm]
 
 
 class Norm(nn.Module):

@@ -1,0 +1,54 @@
+"""Knows which of a layer's calls cannot write a tensor. Any other may write whatever it can reach."""
+
+import ast
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ropekit._fusion.norms import is_hooked
+
+_BUILTINS = {
+    *("bool", "float", "getattr", "hasattr", "int", "isinstance", "len", "list", "locals", "max", "min"),
+    *("range", "slice", "super", "tuple", "type", "zip"),
+}
+
+
+def callee(node: ast.AST) -> str:
+    function = node.func if isinstance(node, ast.Call) else None
+    return function.id if isinstance(function, ast.Name) else getattr(function, "attr", "")
+
+
+def writes(node: ast.AST) -> bool:
+    """Says whether a node asks for a write in so many words."""
+    if isinstance(node, ast.keyword):
+        return node.arg in ("out", "inplace")
+    is_stored = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+    return is_stored or isinstance(node, ast.AugAssign) or callee(node).endswith("_")
+
+
+def runs_other_code(node: ast.AST) -> bool:
+    """Says whether a node that is no call may still change a tensor, or give way to code that does."""
+    is_stored = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+    return is_stored or isinstance(node, (ast.For, ast.comprehension, ast.Yield, ast.YieldFrom))
+
+
+def is_named_as_reading(call: ast.Call, variables: Collection[str]) -> bool:
+    """Says whether a call is of one of Python's built-in functions, or of an op of torch that only reads."""
+    match call.func:
+        case ast.Name(id=name):
+            return name in _BUILTINS and name not in variables
+        case ast.Attribute(value=ast.Name(id="torch"), attr=name):
+            has_options = any(x.arg is None or writes(x) for x in call.keywords)
+            return hasattr(torch.ops.aten, name) and not (has_options or writes(call))
+    return False
+
+
+def is_plain_linear(function: Any) -> bool:
+    """An adapter, a quantised weight and a hook each bring code of their own."""
+    return type(function) is nn.Linear and not is_hooked(function) and type(function.weight) is nn.Parameter
+
+
+def is_reading_method(owner: Any, name: str) -> bool:
+    return type(owner) is Tensor and not name.endswith("_") and name != "backward"
