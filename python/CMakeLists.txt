@@ -10,11 +10,11 @@ set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 nanobind_add_module(ropekit_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN ropekit
   binding/array.cpp binding/call.cpp binding/decay.cpp binding/direct.cpp binding/module.cpp
   binding/numpy.cpp binding/operation.cpp binding/rope.cpp binding/rotate.cpp binding/signals.cpp
-  binding/stream_order.cpp)
+  binding/stream_order.cpp binding/threads.cpp)
 set_target_properties(ropekit_python PROPERTIES OUTPUT_NAME _core)
 target_compile_options(ropekit_python PRIVATE ${project_options})
 target_include_directories(ropekit_python SYSTEM PRIVATE ${PROJECT_SOURCE_DIR}/third_party)
-target_link_libraries(ropekit_python PRIVATE ropekit_static ropekit_internal_headers)
+target_link_libraries(ropekit_python PRIVATE ropekit_static ropekit_internal_headers ${CMAKE_DL_LIBS})
 if(ROPEKIT_WITH_CUDA)
   target_compile_definitions(ropekit_python PRIVATE ROPEKIT_WITH_CUDA)
   target_include_directories(ropekit_python SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

@@ -14,11 +14,11 @@
 namespace ropekit::detail::simd {
 namespace {
 
-// Enough work to outlast a thread's start several times over, by `two_threads` in the CPU benchmark. A pool's
-// figure is a guess.
+// Enough work to outlast a thread's start several times over, or the waking of a pool that is warm.
 constexpr int64_t kBytesPerThread = int64_t{4} << 20;
-constexpr int64_t kBytesPerPoolTask = int64_t{128} << 10;
-// Our threads take small tasks as they go, so one that starts late costs little.
+constexpr int64_t kBytesPerPoolThread = int64_t{128} << 10;
+// Threads take a large call's tasks as they go, so one that starts late or is slow costs little.
+constexpr int64_t kBytesPerTask = int64_t{1} << 20;
 constexpr int kTasksPerThread = 16;
 // How often a call asks whether it is cancelled: while it works, and while it waits for its other threads.
 constexpr int64_t kBytesPerAsking = int64_t{32} << 20;
@@ -31,14 +31,14 @@ struct Job {
   int32_t tasks;
   int64_t bytes_per_item;
   const Cancellation& cancellation;
+  std::atomic<int32_t> next_task = 0;
 
   [[nodiscard]] int64_t boundary(int64_t task) const {
     return items / tasks * task + std::min(task, items % tasks);
   }
 };
 
-void run_task(void* erased, int32_t task) {
-  const Job& job = *static_cast<const Job*>(erased);
+void run_task(const Job& job, int32_t task) {
   const DefaultFloatMode mode;
   int64_t begin = job.boundary(task);
   const int64_t end = job.boundary(task + 1);
@@ -49,13 +49,18 @@ void run_task(void* erased, int32_t task) {
   }
 }
 
+// Runs one task, and then any that nobody has taken.
+void run_tasks_from(void* erased, int32_t first) {
+  Job& job = *static_cast<Job*>(erased);
+  for (int32_t task = first; task < job.tasks; task = job.next_task++) run_task(job, task);
+}
+
 void run_on_new_threads(Job& job, int threads) {
-  std::atomic<int32_t> next{0};
   std::mutex lock;
   std::condition_variable progress;
   size_t finished = 0;
   const auto work = [&] {
-    for (int32_t task = next++; task < job.tasks; task = next++) run_task(&job, task);
+    run_tasks_from(&job, job.next_task++);
     const std::lock_guard held(lock);
     ++finished;
     progress.notify_one();
@@ -82,17 +87,23 @@ void run_on_new_threads(Job& job, int threads) {
 void for_ranges(const Target& target, int64_t items, int64_t bytes_per_item, RangeFunction function,
                 const void* body) {
   Job job{function, body, items, 1, std::max<int64_t>(bytes_per_item, 1), target.cancellation};
-  const int64_t share = target.parallel_for != nullptr ? kBytesPerPoolTask : kBytesPerThread;
-  const int64_t repaid = target.threads > 1 ? items / (share / job.bytes_per_item + 1) : 1;
-  const auto threads = static_cast<int>(std::min<int64_t>(repaid, target.threads));
+  // Counts the shares of `bytes` or more into which the items can be cut.
+  const auto shares = [&](int64_t bytes) { return items / (bytes / job.bytes_per_item + 1); };
+  const int64_t least = target.parallel_for != nullptr ? kBytesPerPoolThread : kBytesPerThread;
+  const auto threads =
+      static_cast<int>(target.threads > 1 ? std::min<int64_t>(shares(least), target.threads) : 1);
   if (threads <= 1) {
-    run_task(&job, 0);
-  } else if (target.parallel_for != nullptr) {
-    job.tasks = threads;
-    target.parallel_for(target.pool, threads, run_task, &job);
+    run_task(job, 0);
   } else {
-    job.tasks = static_cast<int32_t>(std::min<int64_t>(items, threads * kTasksPerThread));
-    run_on_new_threads(job, threads);
+    job.tasks =
+        static_cast<int32_t>(std::clamp<int64_t>(shares(kBytesPerTask), threads, threads * kTasksPerThread));
+    if (target.parallel_for != nullptr) {
+      // In a small call each thread then keeps the part that its own cache is likely to hold.
+      job.next_task = threads;
+      target.parallel_for(target.pool, threads, run_tasks_from, &job);
+    } else {
+      run_on_new_threads(job, threads);
+    }
   }
   target.cancellation.finish();
 }

@@ -95,8 +95,6 @@ TypeTraits traits_of(PyTypeObject* type) {
   return {exchange_of(type), is_torch_type(type)};
 }
 
-bool is_torch_tensor(nb::handle object) { return traits_of(Py_TYPE(object.ptr())).is_torch; }
-
 // CUDA has two names for the legacy default stream, 0 and 1. Using one of them lets streams be compared.
 Stream canonical(Stream stream) { return stream == 1 ? 0 : stream; }
 
@@ -158,17 +156,19 @@ std::string describe(Device device) { return device ? "cuda:" + std::to_string(*
 Array::Array(nb::handle object, const char* name, Access access, std::optional<Stream> stream,
              Elements elements)
     : elements_(elements) {
+  const TypeTraits traits = traits_of(Py_TYPE(object.ptr()));
+  is_torch_ = traits.is_torch;
   if (const auto plain = plain_numpy_array(object.ptr(), access == Access::write);
       plain && elements == Elements::numbers) {
     owner_ = nb::borrow(object);
     tensor_ = *plain;
-  } else if (const DLPackExchangeAPI* exchange = traits_of(Py_TYPE(object.ptr())).exchange) {
-    import_by_exchange(*exchange, object, name, access);
+  } else if (traits.exchange != nullptr) {
+    import_by_exchange(*traits.exchange, object, name, access);
     if (device_ && stream && canonical(*stream) != stream_) {
       // The library is working on another stream, and only `__dlpack__` can order the two. torch refuses
       // that for a tensor that needs a gradient, such as a norm's weight, unless it is detached.
       stream_ = canonical(*stream);
-      const nb::object detached = is_torch_tensor(object) ? object.attr("detach")() : nb::borrow(object);
+      const nb::object detached = is_torch_ ? object.attr("detach")() : nb::borrow(object);
       if (!export_by_method(detached, stream_).is_valid()) {
         nb::python_error reason;
         refuse_export(reason, PyExc_ValueError, name);
@@ -184,7 +184,7 @@ Array::Array(nb::handle object, const char* name, Access access, std::optional<S
   // `z.conj().imag` only notes its sign, which DLPack drops. Such a view never has a last stride of 1. This
   // is raised as a failed export is, so that a direct call is left to the dispatcher.
   const bool contiguous = tensor_.rank != 0 && tensor_.strides[tensor_.rank - 1] == 1;
-  if (!contiguous && is_torch_tensor(object) && object.attr("is_neg")().is(Py_True)) {
+  if (!contiguous && is_torch_ && object.attr("is_neg")().is(Py_True)) {
     PyErr_Format(PyExc_ValueError, "%s has torch's negative bit; pass it through resolve_neg()", name);
     throw nb::python_error();
   }
@@ -202,7 +202,7 @@ void Array::import_by_exchange(const DLPackExchangeAPI& exchange, nb::handle obj
     refuse_export(reason, PyExc_ValueError, name);
   };
   // A borrowed view saves an allocation. It cannot say that an array is read-only, but torch has none such.
-  if (exchange.dltensor_from_py_object_no_sync != nullptr && is_torch_tensor(object)) {
+  if (exchange.dltensor_from_py_object_no_sync != nullptr && is_torch_) {
     DLTensor borrowed{};
     require(exchange.dltensor_from_py_object_no_sync(object.ptr(), &borrowed));
     owner_ = nb::borrow(object);

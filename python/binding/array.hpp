@@ -40,6 +40,7 @@ class Array {
 
   [[nodiscard]] const Tensor& tensor() const { return tensor_; }
   [[nodiscard]] Device device() const { return device_; }
+  [[nodiscard]] bool is_torch() const { return is_torch_; }
 
   // The stream on which a GPU array may be used.
   [[nodiscard]] Stream stream() const { return stream_; }
@@ -69,6 +70,7 @@ class Array {
   Stream stream_ = 0;
   Stream library_stream_ = 0;
   Elements elements_;
+  bool is_torch_ = false;
 };
 
 }  // namespace ropekit::python

@@ -99,7 +99,9 @@ Backend Call::backend(Cancel cancel) const {
   const Device device = arrays_.empty() ? Device() : arrays_.front().device();
   if (!device) {
     if (stream_) refuse("stream is given, but the arrays are on the CPU");
-    return cpu_backend(backend_name_, threads_, cancel);
+    const bool is_torch = !arrays_.empty() && arrays_.front().is_torch();
+    return cpu_backend(backend_name_, is_torch ? on_torch_threads(threads_) : on_own_threads(threads_),
+                       cancel);
   }
   if (!backend_name_.empty() && backend_name_ != "cuda") {
     refuse("backend is '", backend_name_, "', but ", first_label_, " is on ", describe(device));
@@ -111,13 +113,15 @@ Backend Call::backend(Cancel cancel) const {
               .dependent_launch = dependent_launch_};
 }
 
-Backend cpu_backend(const std::string& name, int threads, Cancel cancel) {
-  if (name.empty()) return Host{.threads = threads, .cancel = cancel};
+Backend cpu_backend(const std::string& name, Host host, Cancel cancel) {
+  host.cancel = cancel;
+  if (name.empty()) return host;
   if (name == "reference") return Reference{cancel};
   std::string offered;
   for (const Simd simd : kTargets) {
     if (ropekit::name(simd) == nullptr) continue;
-    if (name == ropekit::name(simd)) return Host{.threads = threads, .simd = simd, .cancel = cancel};
+    host.simd = simd;
+    if (name == ropekit::name(simd)) return host;
     offered += std::string(", ") + ropekit::name(simd);
   }
   refuse("backend is '", name, "', but for arrays on this CPU there are: reference", offered);

@@ -20,6 +20,7 @@
 #include "python/binding/array.hpp"
 #include "python/binding/signals.hpp"
 #include "python/binding/stream_order.hpp"
+#include "python/binding/threads.hpp"
 #include "ropekit/ropekit.hpp"
 
 namespace ropekit::python {
@@ -184,7 +185,7 @@ void lend_scratch(const Tensor& scratch, Args& args) {
 }
 
 // `name` is "reference", the name of a SIMD target, or empty for the best target.
-Backend cpu_backend(const std::string& name, int threads, Cancel cancel);
+Backend cpu_backend(const std::string& name, Host host, Cancel cancel);
 
 // Lists the values that `backend` may have on this machine.
 std::vector<std::string> backend_names();

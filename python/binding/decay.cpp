@@ -103,7 +103,7 @@ std::optional<double> search_theta(int head_dim, int rotary_dim, int64_t context
     progress(theta, trial, trials);
   };
   SignalWatch signals;
-  const Backend where = cpu_backend(backend, threads, signals.cancel());
+  const Backend where = cpu_backend(backend, on_own_threads(threads), signals.cancel());
   return signals.run_unlocked([&] {
     return smallest_theta({head_dim, rotary_dim, context_length, lowest, highest, steps_per_decade, report},
                           where);

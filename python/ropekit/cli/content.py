@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser, keys: int, query: str) -> Non
         "--k-layout", choices=_LAYOUTS, help="the order of --k's first two axes (default: the one that fits)"
     )
     parser.add_argument("--rotated", action="store_true", help="the keys in --k are already rotated")
-    parser.add_argument("--threads", type=whole_number, help="(default: 1)")
+    parser.add_argument("--threads", type=whole_number, help="(default: every core)")
 
 
 def load(args: argparse.Namespace) -> tuple[dict[str, Rope], Content]:

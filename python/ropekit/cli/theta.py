@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--lowest", type=float, default=100.0, help="the first theta to try (default: 100)")
     parser.add_argument("--highest", type=float, default=1e12, help="the last (default: 1e12)")
     parser.add_argument("--steps-per-decade", type=number, default=1000, help="of the grid (default: 1000)")
-    parser.add_argument("--threads", type=number, help="(default: 1)")
+    parser.add_argument("--threads", type=number, help="(default: every core)")
     add_formats(parser)
 
 

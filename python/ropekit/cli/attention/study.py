@@ -33,7 +33,6 @@ def carry_out(args: argparse.Namespace, text: Text) -> Study:
     longest = max(tokens, args.kernel or 0)
     rotations = checkpoint.rotations(given_rotations(args), args.layer_type, args.ignore or (), longest)
     model = checkpoint.model(args.dtype, args.threads)
-    threads = torch.get_num_threads()
 
     def edges_below(end: int) -> list[int]:
         return args.edges or [0, *(4**power for power in range(32) if 4**power < end)]
@@ -43,9 +42,7 @@ def carry_out(args: argparse.Namespace, text: Text) -> Study:
     count = min(args.queries or tokens, tokens)
     # Each query stands in the middle of an equal stretch of the text.
     queries = [(2 * stretch + 1) * tokens // (2 * count) for stretch in range(count)]
-    measure = partial(
-        _measure, edges=edges, queries=queries, sinks=args.sinks, kernel_edges=kernel_edges, threads=threads
-    )
+    measure = partial(_measure, edges=edges, queries=queries, sinks=args.sinks, kernel_edges=kernel_edges)
     runs = []
     with progress_bar(
         checkpoint.layers and checkpoint.layers * len(rotations), "layer", args.quiet
@@ -58,7 +55,7 @@ def carry_out(args: argparse.Namespace, text: Text) -> Study:
 
         for label, rope in rotations.items():
             progress.set_description(label, refresh=False)
-            got = capture(patch(model, threads=threads, rope=rope), ids, each, threads=threads)
+            got = capture(patch(model, rope=rope), ids, each)
             if not (heads := [head for layer in got.layers for head in layer]):
                 raise ValueError("--layers and --heads leave no attention head")
             runs.append(Run(label, got.perplexity, heads))
@@ -72,12 +69,9 @@ def _measure(
     queries: Sequence[int],
     sinks: int,
     kernel_edges: Sequence[int] | None,
-    threads: int,
 ) -> list[Head]:
     rope = layer.rope
-    got = rope.attention_mass(
-        layer.q, layer.k, edges, queries, sinks, layer.window, layer.scale, threads=threads
-    )
+    got = rope.attention_mass(layer.q, layer.k, edges, queries, sinks, layer.window, layer.scale)
     mass, sink = np.array(got.mass.tolist()), got.sink.tolist()
     # A sink's q and k are unlike any other token's, so they are left out.
     q_share, k_share = (_shares(x[sinks:], rope) for x in (layer.q, layer.k))
@@ -95,19 +89,19 @@ def _measure(
             plain,
             q_share[h],
             k_share[h // group],
-            _kernel(layer, q_mean[h], k_mean[h // group], kernel_edges or (), threads),
+            _kernel(layer, q_mean[h], k_mean[h // group], kernel_edges or ()),
         )
         for h in range(len(q_share))
     ]
 
 
-def _kernel(layer: Layer, q: Any, k: Any, edges: Sequence[int], threads: int) -> Floats:
+def _kernel(layer: Layer, q: Any, k: Any, edges: Sequence[int]) -> Floats:
     """Gives the mean score of `q` and `k` at the distances between each two edges, or NaN past the window."""
     means = np.full(max(len(edges) - 1, 0), np.nan)
     for bucket, (start, end) in enumerate(itertools.pairwise(edges)):
         if start < (end := min(end, layer.window or end)):
             # The keys from position 0 on lie at just these distances from the query, and all in one bucket.
-            got = layer.rope.buckets(end - start, end - 1, end, q, k, scale=layer.scale, threads=threads)
+            got = layer.rope.buckets(end - start, end - 1, end, q, k, scale=layer.scale)
             means[bucket] = got.mean[0]
     return means
 

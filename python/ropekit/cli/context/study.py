@@ -45,7 +45,7 @@ def carry_out(args: argparse.Namespace, plan: Plan, text: Text) -> Study:
     model = checkpoint.model(args.dtype, args.threads)
     # Many models are lost without the token that their tokenizer starts a text with, so each trial has it.
     opening = [token for token, first in zip(tokenize(""), ids, strict=False) if token == first]
-    threads, vocabulary = torch.get_num_threads(), sorted(set(sample[len(opening) :]))
+    vocabulary = sorted(set(sample[len(opening) :]))
     short = sample[: min(_SHORT_TOKENS, plan.trained)]
 
     def probes(length: int) -> list[reading.Document]:
@@ -60,7 +60,7 @@ def carry_out(args: argparse.Namespace, plan: Plan, text: Text) -> Study:
     with progress_bar(total, "token", args.quiet) as progress:
         for label, rope, documents in runs:
             progress.set_description(label, refresh=False)
-            config = patch(model, threads=threads, rope=rope).config.get_text_config()
+            config = patch(model, rope=rope).config.get_text_config()
             parameters = _parameters(config) if is_described(config) else None
             losses, _ = reading.read(model, reading.plain(short), progress.update)
             perplexity = float(losses[1:].double().mean().exp())
@@ -75,9 +75,7 @@ def carry_out(args: argparse.Namespace, plan: Plan, text: Text) -> Study:
         document = reading.lay_out(length, ids, vocabulary, 0, True)
         with progress_bar(length - 1, "token", args.quiet) as progress:
             progress.set_description(f"{candidate.label}, dense", refresh=False)
-            candidate.dense = reading.score(
-                patch(model, threads=threads, rope=rope), [document], progress.update
-            )
+            candidate.dense = reading.score(patch(model, rope=rope), [document], progress.update)
 
     cache_dtype = checkpoint.dtype or model.dtype
     study = Study(
