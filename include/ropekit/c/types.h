@@ -88,12 +88,21 @@ enum { ROPEKIT_SIMD_PORTABLE = 1, ROPEKIT_SIMD_AVX2 = 2, ROPEKIT_SIMD_AVX512 = 3
 /* A CUDA kernel that meets a value which the host would refuse sets one of these bits in the fault word, and
  * skips the access. If the call has no fault word, the kernel traps. */
 enum {
+  /* A position is outside the table. That token's Q and K are skipped. */
   ROPEKIT_FAULT_TABLE_ROW = 1,
+  /* A slot is past the cache. Its store or shift is skipped. */
   ROPEKIT_FAULT_SLOT = 2,
+  /* A token is in no sequence, or in one that reaches outside the tokens. Its Q and K are skipped. */
   ROPEKIT_FAULT_CU_SEQLENS = 4,
-  ROPEKIT_FAULT_POSITION = 8, /* past the Rope's valid lengths, or a float that is no position */
-  ROPEKIT_FAULT_EDGES = 16,   /* see ropekit/c/attention.h */
-  ROPEKIT_FAULT_SCALE = 32    /* a given scale that is not from 1e-18 to 1e18 */
+  /* A position is past the Rope's valid lengths, or is a float that is not finite or is beyond 2^31. That
+   * token's Q and K are skipped. Or a query of ropekit_attention_mass is no token, and all results are NaN.
+   */
+  ROPEKIT_FAULT_POSITION = 8,
+  /* The edges of ropekit_attention_mass do not rise from 0. All results are NaN. */
+  ROPEKIT_FAULT_EDGES = 16,
+  /* A given scale is not from 1e-18 to 1e18. The stores that it scales are skipped, and perhaps those of up
+   * to three neighbouring heads. */
+  ROPEKIT_FAULT_SCALE = 32
 };
 
 /* Lends the caller's thread pool to ropekit. It must run `task(task_data, i)` for each i in [0, count), and
