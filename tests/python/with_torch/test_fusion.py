@@ -559,3 +559,15 @@ def test_compiled_code_has_the_kernel():
     compiled = torch.compile(lambda: layer.plain(x, angles), fullgraph=True, backend=keep)
     torch.testing.assert_close(compiled(), Layer.plain(layer, x, angles))
     assert "ropekit.rotate" in graphs[0].code
+
+
+def test_the_patch_leaves_the_threads_to_each_call(monkeypatch):
+    def record(rope, **arguments):
+        asked.append(arguments["threads"])
+        return apply(rope, **arguments)
+
+    asked, apply = [], Rope.apply
+    monkeypatch.setattr(Rope, "apply", record)
+    for threads in (None, 3):
+        patch(Layer(), threads=threads).plain(torch.randn(1, TOKENS, HEADS, CHANNELS), torch.randn(TOKENS, 4))
+    assert asked == [None, 3]
