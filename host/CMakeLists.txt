@@ -19,10 +19,18 @@ add_library(ropekit_simd OBJECT
   simd/decay/decay.cpp simd/decay/fixed_scores.cpp simd/decay/key_chunks.cpp simd/decay/moments.cpp
   simd/decay/attention.cpp simd/decay/attention_loops.cpp simd/decay/real_scores.cpp
   simd/rotate/backward.cpp simd/rotate/element_loops.cpp simd/rotate/encoder.cpp simd/rotate/fused.cpp
-  simd/rotate/gradient_loops.cpp simd/rotate/norm_loops.cpp simd/rotate/permute.cpp simd/rotate/planar_loops.cpp simd/rotate/planar_norm.cpp
+  simd/rotate/gradient_loops.cpp simd/rotate/norm_loops.cpp simd/rotate/operand_norm.cpp simd/rotate/permute.cpp
+  simd/rotate/portable_loops.cpp
   simd/rotate/rotation.cpp simd/rotate/rotation_loops.cpp simd/rotate/rotator.cpp)
 target_link_libraries(ropekit_simd PRIVATE ropekit_internal_headers)
 target_include_directories(ropekit_simd SYSTEM PRIVATE ${ROPEKIT_HIGHWAY_INCLUDE_DIR})
+
+# -O3 would copy each of these loops several times over, for no gain.
+set_property(SOURCE simd/rotate/norm_loops.cpp simd/rotate/gradient_loops.cpp PROPERTY COMPILE_OPTIONS
+  $<$<CONFIG:Release>:-O2>)
+
+# GCC vectorises a choice between two floats only if it may work out both.
+set_property(SOURCE simd/rotate/portable_loops.cpp PROPERTY COMPILE_OPTIONS -fno-trapping-math)
 
 # These checks of every vector temporary and pointer make the inner loops ten times as slow to compile. ASan still
 # checks each of their accesses.

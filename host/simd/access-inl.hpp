@@ -199,6 +199,19 @@ HWY_INLINE void store_even_odd(One d, float even, float odd, T* to) {
   store(d, odd, to + 1);
 }
 
+// Copies whole cache lines to memory, without reading them into the caches first. `hwy::FlushStream` must
+// follow.
+template <int kCount, class T>
+HWY_INLINE void stream([[maybe_unused]] const T* from, [[maybe_unused]] T* to) {
+#if ROPEKIT_VECTORS
+  const hn::Repartition<uint8_t, Full> d8;
+  HWY_UNROLL(4)
+  for (size_t at = 0; at < kCount * sizeof(T); at += sizeof(Floats<Full>))
+    hn::Stream(hn::Load(d8, reinterpret_cast<const uint8_t*>(from) + at), d8,
+               reinterpret_cast<uint8_t*>(to) + at);
+#endif
+}
+
 // Pairs from `i` on of a rotary slice that holds `pairs` of them, in order.
 template <bool kInterleaved, class D, class T>
 HWY_INLINE void load_pairs(D d, const T* slice, int64_t i, int64_t pairs, Floats<D>& x, Floats<D>& y) {
@@ -214,7 +227,7 @@ template <bool kInterleaved, class D, class T>
 HWY_INLINE void store_pairs(D d, Floats<D> x, Floats<D> y, T* slice, int64_t i, int64_t pairs) {
   if constexpr (kInterleaved) {
     store_even_odd(d, x, y, slice + 2 * i);
-  } else if constexpr (std::is_same_v<T, BF16> && kLanesOf<D> > 1) {
+  } else if constexpr (std::is_same_v<T, BF16> && kLanesOf<D> > 1 && kLanesOf<D> <= kLanes) {
     store_apart(d, x, y, slice + i, slice + pairs + i);
   } else {
     store(d, x, slice + i);

@@ -28,9 +28,13 @@ namespace hn = hwy::HWY_NAMESPACE;
 struct One {};
 
 HWY_INLINE float splat(One, float value) { return value; }
-HWY_INLINE float mul_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
-HWY_INLINE float neg_mul_add(float a, float b, float c) { return __builtin_fmaf(-a, b, c); }
+HWY_INLINE float mul_add(float a, float b, float c) {
+  return ROPEKIT_VECTORS ? __builtin_fmaf(a, b, c) : multiply_add(a, b, c);
+}
+HWY_INLINE float neg_mul_add(float a, float b, float c) { return mul_add(-a, b, c); }
 HWY_INLINE float square_root(float value) { return std::sqrt(value); }
+HWY_INLINE float not_negative(float value) { return value < 0 ? 0 : value; }
+HWY_INLINE bool are_zero_or_more(float value) { return value >= 0; }
 HWY_INLINE float sum_of_lanes(One, float value) { return value; }
 HWY_INLINE float plain_nan(One, float value) { return std::isnan(value) ? NAN : value; }
 
@@ -56,6 +60,15 @@ HWY_INLINE V neg_mul_add(V a, V b, V c) {
 template <class V>
 HWY_INLINE V square_root(V v) {
   return hn::Sqrt(v);
+}
+// Keeps a NaN.
+template <class V>
+HWY_INLINE V not_negative(V v) {
+  return hn::IfThenZeroElse(v < hn::Zero(hn::DFromV<V>()), v);
+}
+template <class V>
+HWY_INLINE bool are_zero_or_more(V v) {
+  return hn::AllTrue(hn::DFromV<V>(), v >= hn::Zero(hn::DFromV<V>()));
 }
 // Adds the upper half to the lower until at most four lanes are left.
 template <class D>
@@ -85,6 +98,8 @@ using Tag = One;
 #endif
 
 using Full = Tag<kLanes>;
+inline constexpr int kFewLanes = std::min(kLanes, 4);
+using Few = Tag<kFewLanes>;
 
 template <class D>
 using Floats = decltype(splat(D{}, 0.0F));
@@ -93,22 +108,17 @@ template <class D>
 inline constexpr int kLanesOf = sizeof(Floats<D>) / sizeof(float);
 
 #if ROPEKIT_VECTORS
-// The sum of each of four vectors, by a transpose that adds as it goes.
-HWY_INLINE void sum_each_of_four(const Floats<Full>* v, float* sums) {
+// The sum of each of `kFewLanes` vectors, by a transpose that adds as it goes.
+HWY_INLINE Floats<Few> sum_each(const Floats<Full>* v) {
   const Full d;
   const hn::Repartition<double, Full> d64;
   const auto ab = hn::BitCast(d64, hn::InterleaveLower(d, v[0], v[1]) + hn::InterleaveUpper(d, v[0], v[1]));
   const auto cd = hn::BitCast(d64, hn::InterleaveLower(d, v[2], v[3]) + hn::InterleaveUpper(d, v[2], v[3]));
   const auto low = hn::BitCast(d, hn::InterleaveLower(d64, ab, cd));
-  hn::StoreU(fold_to_four(d, low + hn::BitCast(d, hn::InterleaveUpper(d64, ab, cd))), Tag<4>(), sums);
-}
-// Sets the first `count` lanes to zero.
-HWY_INLINE Floats<Full> without_first(int count, Floats<Full> v) {
-  return hn::IfThenZeroElse(hn::FirstN(Full(), count), v);
+  return fold_to_four(d, low + hn::BitCast(d, hn::InterleaveUpper(d64, ab, cd)));
 }
 #else
-HWY_INLINE void sum_each_of_four(const float* v, float* sums) { std::copy_n(v, 4, sums); }
-HWY_INLINE float without_first(int count, float v) { return count > 0 ? 0 : v; }
+HWY_INLINE float sum_each(const float* v) { return v[0]; }
 #endif
 
 // Calls `body(d, i)` to cover [first, count): full vectors, then halves down to four lanes, then single

@@ -1,4 +1,10 @@
-// The ways in which the host path walks a call: by blocks of pairs, by tiles of tokens, and by streams.
+// The ways in which the host path walks a call: by blocks of pairs, batches of heads and tiles of tokens.
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "ropekit/detail/minifloat.hpp"
 #include "tests/support/scenario.hpp"
 
 namespace ropekit::test {
@@ -39,27 +45,101 @@ TEST(Walks, ATileMayRunAlongABatchOfSingleTokens) {
   }
 }
 
-// Only an f32 input of over 32 MiB is walked as streams. A call for each token is not.
-TEST(Walks, StreamsGiveTheBitsOfSingleTokens) {
-  constexpr int64_t kTokens = 2 * 4099, kHeads = 13, kDim = 80;
-  const Rope rope({.head_dim = kDim, .pairing = Pairing::split_half, .theta = 1e4});
-  std::vector<int64_t> ids(kTokens);
-  std::vector<float> input(kTokens * kHeads * kDim);
-  for (int64_t t = 0; t < kTokens; ++t) ids[t] = t * 7919 % 100003;
-  for (size_t i = 0; i < input.size(); ++i) input[i] = static_cast<float>(i % 251) - 100;
-  std::vector<float> one_by_one = input;
-  for (int64_t t = 0; t < kTokens; ++t) {
+TEST(Walks, ANormTakesSeveralBatchesOfHeads) {
+  for (const NormChoice& norm : {NormChoice{}, {.across_heads = true}, {.layer_norm = true}}) {
+    EXPECT_TRUE(matches_oracle({"best", Host{}},
+                               {.seq = 2, .q_heads = 67, .k_heads = 33, .q_norm = norm, .k_norm = norm}));
+  }
+}
+
+// A head far from zero makes its whole batch take a second pass.
+TEST(Walks, AHeadsLayerNormDoesNotDependOnItsNeighbours) {
+  constexpr int kDim = 70;
+  const Rope rope({.head_dim = kDim, .pairing = Pairing::interleaved, .theta = 1e4});
+  const auto first_head = [&](float mean_of_second) {
+    std::vector<float> values(2 * kDim);
+    for (int i = 0; i < 2 * kDim; ++i)
+      values[i] = std::sin(static_cast<float>(i * i)) + (i < kDim ? 0.2F : mean_of_second);
+    rotate(
+        rope,
+        {.q = Tensor(values.data(), DType::f32, {1, 2, kDim}), .positions = 5, .q_layer_norm = LayerNorm{}},
+        Host{});
+    return std::vector(values.begin(), values.begin() + kDim);
+  };
+  EXPECT_EQ(first_head(0), first_head(1e4));
+}
+
+// Only a separate output of over 32 MiB that starts on a cache line is written past the caches.
+TEST(Walks, AStreamedOutputHasTheBitsOfAnyOther) {
+  constexpr int64_t kHeads = 33, kDim = 128, kBytes = kHeads * kDim * 4 * 1990;
+  std::vector<uint16_t> input(kBytes / 2), room(kBytes + 128);
+  for (size_t i = 0; i < input.size(); ++i) input[i] = static_cast<uint16_t>(0x3C00 + i % 509);
+  uint16_t* on_a_line = room.data() + -reinterpret_cast<uintptr_t>(room.data()) % 64 / 2;
+  uint16_t* off_a_line = on_a_line + kBytes / 2 + 2;
+  for (const Device& device : vector_targets()) {
+    for (const DType dtype : kFloatDTypes) {
+      for (const Pairing pairing : kPairings) {
+        const Rope rope({.head_dim = kDim, .pairing = pairing, .theta = 1e4});
+        const auto heads = [&](uint16_t* data) {
+          return Tensor(data, dtype, {kBytes / size_of(dtype) / kHeads / kDim, kHeads, kDim});
+        };
+        const RotateArgs forward{.q = heads(input.data()), .q_norm = RmsNorm{.gain = Gain::none}};
+        for (const bool backward : {false, true}) {
+          for (uint16_t* out : {on_a_line, off_a_line}) {
+            if (backward) {
+              rotate_backward(rope, {.forward = forward, .q{forward.q, heads(out)}}, device.backend);
+            } else {
+              rotate(rope, {.q = forward.q, .q_out = heads(out), .q_norm = RmsNorm{.gain = Gain::none}},
+                     device.backend);
+            }
+          }
+          EXPECT_EQ(std::memcmp(on_a_line, off_a_line, kBytes), 0) << device.name << ", " << name(dtype);
+        }
+      }
+    }
+  }
+}
+
+// It rounds an estimate where it can. Any 16 bits are an input here, and the angles are long enough to
+// overflow.
+TEST(Walks, ThePortableTargetRoundsEachPairAsAFusedMultiplyAddDoes) {
+  constexpr int kPairs = 100, kTokens = 2000;
+  const Rope rope({.head_dim = 2 * kPairs, .pairing = Pairing::interleaved, .theta = 1e4});
+  std::mt19937 random(1);
+  std::vector<float> table(2 * kPairs * kTokens);
+  for (float& entry : table) entry = std::uniform_real_distribution<float>(-3, 3)(random);
+  std::vector<uint16_t> input(table.size());
+  // A pair's members have about the same size, so that their products often cancel.
+  for (size_t i = 0; i < input.size(); ++i)
+    input[i] = static_cast<uint16_t>(i % 2 == 0 ? random() : input[i - 1] ^ (random() & 0x80FF));
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    const auto widen = [&](uint16_t bits) {
+      return dtype == DType::f16 ? detail::F16{bits}.widen() : std::bit_cast<float>(uint32_t{bits} << 16);
+    };
+    const auto narrow = [&](float value) {
+      const auto bits = std::bit_cast<uint32_t>(value);
+      return dtype == DType::f16 ? detail::F16::from(value).bits
+                                 : static_cast<uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+    };
+    std::vector<uint16_t> got = input;
     rotate(rope,
-           {.q = Tensor(&one_by_one[t * kHeads * kDim], DType::f32, {1, kHeads, kDim}), .positions = ids[t]},
-           Host{});
+           {.q = Tensor(got.data(), dtype, {kTokens, 2 * kPairs}),
+            .table = Tensor(table.data(), DType::f32, {kTokens, 2 * kPairs})},
+           Host{.simd = Simd::portable});
+    for (int i = 0; i < std::ssize(input); ++i) {
+      const int angle = i / (2 * kPairs) * 2 * kPairs + i / 2 % kPairs;
+      const float sin = i % 2 == 0 ? -table[angle + kPairs] : table[angle + kPairs];
+      const float want = std::fma(widen(input[i ^ 1]), sin, widen(input[i]) * table[angle]);
+      ASSERT_TRUE(std::isnan(want) ? std::isnan(widen(got[i])) : got[i] == narrow(want))
+          << name(dtype) << ", element " << i;
+    }
   }
-  for (const int64_t batch : {int64_t{2}, kTokens}) {
-    std::vector<float> values = input;
-    const Tensor all(values.data(), DType::f32, {batch, kTokens / batch, kHeads, kDim});
-    const Tensor positions(ids.data(), DType::i64, {batch, kTokens / batch});
-    rotate(rope, {.q = all.slice(2, 0, 10), .k = all.slice(2, 10, 3), .positions = positions}, Host{});
-    EXPECT_TRUE(values == one_by_one) << "with a batch of " << batch;
-  }
+}
+
+// In a double, each of these sums falls exactly between two floats, which the true one does not.
+TEST(Walks, AMultiplyAddIsRoundedOnce) {
+  EXPECT_EQ(detail::multiply_add(0x1.000002p-12F, 0x1.fffffcp-13F, 0x1.000002p0F), 0x1.000002p0F);
+  EXPECT_EQ(detail::multiply_add(0x1.000002p-75F, 0x1.fffffcp-76F, 0x1.00001p-129F), 0x1.00001p-129F);
 }
 
 }  // namespace

@@ -39,7 +39,7 @@ class HeadRotator {
       loops_.arranged_angles(spec_, {&position, 1}, gain, angles_);
     widen_(head, element_bytes_, values_, spec_.head_dim, times);
     char* bytes = reinterpret_cast<char*>(values_);
-    loops_.rotate(spec_, {bytes, bytes, 0, 0, 0, Into::l1, angles_, 0, 1}, {});
+    loops_.rotate(spec_, {bytes, bytes, 0, 0, 0, 0, Into::l1, angles_, 0, 1}, {});
     return values_;
   }
 

@@ -131,7 +131,7 @@ struct DotBlock {
 
       float scores[kHeads * kKeys];
       HWY_UNROLL(4)
-      for (int i = 0; i < kHeads * kKeys; i += 4) sum_each_of_four(sums + i, scores + i);
+      for (int i = 0; i < kHeads * kKeys; i += kFewLanes) store(Few(), sum_each(sums + i), scores + i);
       float* rows = job.scores + job.rows[head_set] * kRealSegment;
       HWY_UNROLL(16)
       for (int i = 0; i < kHeads * kKeys; ++i) rows[i * (kRealSegment / kKeys)] = scores[i];

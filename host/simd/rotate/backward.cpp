@@ -1,9 +1,10 @@
 // The backward pass. Tokens are cut into chunks by the problem alone, each chunk keeps its own sums for the
 // weight and the bias, and those are added in order. So the number of threads changes no bit.
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
-#include "host/simd/rotate/planar_norm.hpp"
+#include "host/simd/rotate/operand_norm.hpp"
 #include "host/simd/rotate/rotation.hpp"
 #include "host/simd/rotate/rotator.hpp"
 #include "host/simd/threads.hpp"
@@ -28,12 +29,14 @@ struct Chunks {
         sums(bias_start + (gradients.of_bias.data != nullptr ? channels : 0)) {}
 
   [[nodiscard]] int64_t first_token(int64_t chunk) const { return tokens * chunk / count; }
-  // Whole cache lines, and one more, so that two threads never share one.
+  // Whole cache lines, so that two threads never share one, and one more so that they can start on a line.
   [[nodiscard]] int64_t bytes_each() const {
     return sums == 0 ? 0 : (ceil_div(sums * int64_t{sizeof(double) + sizeof(float)}, 64) + 1) * 64;
   }
   [[nodiscard]] double* totals(void* scratch, int64_t chunk) const {
-    return reinterpret_cast<double*>(static_cast<char*>(scratch) + chunk * bytes_each());
+    const auto to_line = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(scratch) % 64);
+    return reinterpret_cast<double*>(static_cast<char*>(scratch) + (sums == 0 ? 0 : to_line) +
+                                     chunk * bytes_each());
   }
 
   int64_t tokens;
@@ -101,32 +104,32 @@ class BackwardStep {
     };
 
     norm_.start_token(heads);
-    GradientSums sums[kHeadsPerBatch];
+    GradientSums sums{};
     if (!operand_.norm.across_heads) {
-      return for_batches([&](const GradientRun& run, const HeadStatistics* statistics) {
+      return for_batches([&](const GradientRun& run, const Statistics& statistics) {
         loops_.sum(spec_, run, statistics, sums);
         loops_.write(spec_, run, statistics, sums, 1.0F / static_cast<float>(spec_.head_dim));
       });
     }
     double of_dn = 0;
-    for_batches([&](const GradientRun& run, const HeadStatistics* statistics) {
+    for_batches([&](const GradientRun& run, const Statistics& statistics) {
       loops_.sum(spec_, run, statistics, sums);
-      for (int head = 0; head < run.heads.count; ++head) of_dn += sums[head].of_dn;
+      of_dn += std::reduce(sums.of_dn, sums.of_dn + run.heads.count, 0.0);
     });
-    std::ranges::fill(sums, GradientSums{0, static_cast<float>(of_dn)});
-    for_batches([&](const GradientRun& run, const HeadStatistics* statistics) {
+    std::ranges::fill(sums.of_dn, static_cast<float>(of_dn));
+    for_batches([&](const GradientRun& run, const Statistics& statistics) {
       loops_.write(spec_, run, statistics, sums, 1.0F / static_cast<float>(heads.count * spec_.head_dim));
     });
   }
 
   alignas(64) float angles_[ROPEKIT_MAX_ROTARY_DIM];
-  alignas(64) float gains_[PlanarNorm::kStorageFloats];
+  alignas(64) float gains_[OperandNorm::kMostFloats];
   const Spec& spec_;
   const RotateProblem& forward_;
   Operand operand_;
   const OperandGradients& gradients_;
   Rotator rotator_;
-  PlanarNorm norm_;
+  OperandNorm norm_;
   GradientLoops loops_;
 };
 

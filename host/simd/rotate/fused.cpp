@@ -1,36 +1,32 @@
 // The norm, the rotation and the cache write, one token at a time, so that each head is fetched once.
-#include <algorithm>
 #include <cstring>
 #include <optional>
 
 #include "host/simd/prefetch.hpp"
 #include "host/simd/rotate/encoder.hpp"
-#include "host/simd/rotate/planar_norm.hpp"
+#include "host/simd/rotate/operand_norm.hpp"
 #include "host/simd/rotate/rotator.hpp"
-#include "ropekit/detail/channels.hpp"
 
 namespace ropekit::detail::simd {
 namespace {
 
-// One basic norm's gains: those of the pairs, and then those of all the channels.
-constexpr int kFoldedFloats = ROPEKIT_MAX_ROTARY_DIM + ROPEKIT_MAX_HEAD_DIM;
-// With basic norms, a step's room holds Q's gains, K's gains, and the angles as a plain rotation reads them.
-// Any other norm takes the whole room, or across heads a larger one, so its operand must be the problem's
-// only one but V.
-constexpr int kBasicRoom = 2 * kFoldedFloats + 2 * ROPEKIT_MAX_ROTARY_DIM;
-static_assert(kBasicRoom >= 2 * ROPEKIT_MAX_HEAD_DIM, "A layer norm keeps a gain and a bias.");
+// A step has room for the largest norm. It holds Q's weights, then K's, and then the angles as a plain
+// rotation reads them.
+bool fits_one_step(const RotateProblem& problem) {
+  return OperandNorm::floats_for(problem.q) + OperandNorm::floats_for(problem.k) +
+             2 * ROPEKIT_MAX_ROTARY_DIM <=
+         OperandNorm::kMostFloats;
+}
 
 class FusedStep {
  public:
-  FusedStep(const Spec& spec, const RotateProblem& problem, ropekit_simd simd, float* room)
+  FusedStep(const Spec& spec, const RotateProblem& problem, ropekit_simd simd)
       : spec_(spec),
         problem_(problem),
         rotator_(spec, problem, simd),
-        loops_(norm_loops(simd, problem.dtype, spec)),
-        arranged_(room + 2 * kFoldedFloats),
-        widen_(element_loops(simd, DType::f32).widen),
-        q_(stage_of(problem.q, problem.q_factor, simd, room)),
-        k_(stage_of(problem.k, {}, simd, problem.k.norm.is_basic() ? room + kFoldedFloats : room)) {
+        widen_(element_loops(simd, DType::f32).widen) {
+    prepare(q_, simd);
+    prepare(k_, simd);
     const Operand& v = problem.v;
     if (Encoder::is_needed(problem.dtype, v, v.cache)) v_cache_.emplace(simd, problem.dtype, v, v.cache);
   }
@@ -77,26 +73,23 @@ class FusedStep {
     // Each of these is there if results must be kept as f32 on their way to that place.
     std::optional<Encoder> out{};
     std::optional<Encoder> cache{};
-    PreparedNorm norm{};
+    std::optional<OperandNorm> norm{};  // It is absent if the plain rotation does everything.
 
     [[nodiscard]] bool only_rotates() const {
       return operand.heads != 0 && operand.norm.order == NormOrder::none && !out;
     }
   };
 
-  Stage stage_of(const Operand& operand, const Heads& factors, ropekit_simd simd, float* gains) {
-    Stage stage{operand, factors};
-    if (operand.heads == 0) return stage;
-    if (factors.data != nullptr || Encoder::is_needed(problem_.dtype, operand, operand.out))
+  void prepare(Stage& stage, ropekit_simd simd) {
+    const Operand& operand = stage.operand;
+    if (operand.heads == 0) return;
+    if (stage.factors.data != nullptr || Encoder::is_needed(problem_.dtype, operand, operand.out))
       stage.out.emplace(simd, DType::f32, operand, operand.out);
     if (Encoder::is_needed(problem_.dtype, operand, operand.cache))
       stage.cache.emplace(simd, DType::f32, operand, operand.cache);
-    if (operand.norm.is_basic()) {
-      stage.norm = prepare(operand.norm, simd, gains);
-    } else {
-      planar_.emplace(spec_, operand, problem_.dtype, simd, gains);
-    }
-    return stage;
+    if (stage.only_rotates() && !stage.cache) return;
+    stage.norm.emplace(spec_, operand, problem_.dtype, simd, free_room_);
+    free_room_ += OperandNorm::floats_for(operand);
   }
 
   [[nodiscard]] Row row_of(int64_t token) const {
@@ -105,33 +98,13 @@ class FusedStep {
     return slot < 0 ? Row{-1, 0} : Row{slot / paging.block_size, slot % paging.block_size};
   }
 
-  PreparedNorm prepare(const Norm& norm, ropekit_simd simd, float* storage) const {
-    float* gain = storage + ROPEKIT_MAX_ROTARY_DIM;
-    if (norm.weight == nullptr) {
-      std::fill_n(gain, spec_.head_dim, 1.0F);
-    } else {
-      const DType dtype = norm.f32_weight ? DType::f32 : problem_.dtype;
-      element_loops(simd, dtype).widen(norm.weight, size_of(dtype), gain, spec_.head_dim, 1);
-      for (int i = 0; norm.weight_offset != 0 && i < spec_.head_dim; ++i) gain[i] += norm.weight_offset;
-    }
-    const int pairs = spec_.pairs;
-    const Channels channels = Channels::of(spec_);
-    float of_pairs[ROPEKIT_MAX_ROTARY_DIM];
-    for (int pair = 0; pair < pairs; ++pair) {
-      of_pairs[pair] = gain[channels.x(pair)];
-      of_pairs[pairs + pair] = gain[channels.y(pair)];
-    }
-    loops_.arrange_gains(of_pairs, storage, pairs);
-    return {gain, storage, norm.eps, norm.order};
-  }
-
   void prepare_angles(const Position& position, int head) {
     rotator_.write_angles(position, head, angles_);
-    if (q_.only_rotates() || k_.only_rotates()) rotator_.arrange(angles_, arranged_);
+    if (q_.only_rotates() || k_.only_rotates()) rotator_.arrange(angles_, free_room_);
   }
 
   // Codes are rounded from the f32 results, and not from the operand's own output.
-  void transform(const Stage& stage, const Token& token) {
+  void transform(Stage& stage, const Token& token) {
     const Operand& operand = stage.operand;
     HeadRun heads = rotator_.heads_of_token(operand, token.batch, token.seq, angles_);
     const bool has_output = operand.out.data != nullptr, caches_codes = stage.cache && token.row.block >= 0;
@@ -139,6 +112,8 @@ class FusedStep {
       if (token.row.block < 0) return;
       heads.out = operand.cache.at(token.row.block, token.row.index);
       heads.out_step = operand.cache.head_stride;
+      heads.out_ahead =
+          token.next.block < 0 ? 0 : operand.cache.at(token.next.block, token.next.index) - heads.out;
     }
     const Stores stores = stage.out       ? Stores::unrounded
                           : !caches_codes ? Stores::output
@@ -148,17 +123,15 @@ class FusedStep {
     const int most = per_head                   ? 1
                      : stores == Stores::output ? heads.count
                                                 : ROPEKIT_MAX_HEAD_DIM / spec_.head_dim;
-    if (planar_) planar_->start_token(heads);
+    if (stage.norm) stage.norm->start_token(heads);
     for (int first = 0; first < heads.count; first += most) {
       HeadRun part = heads.part(first, most);
       if (per_head) prepare_angles(token.position, first);
-      if (planar_) {
-        planar_->apply(part, first, stores, unrounded_);
-      } else if (stage.only_rotates() && !caches_codes) {
-        part.angles = arranged_;
+      if (stage.only_rotates() && !caches_codes) {
+        part.angles = free_room_;
         rotator_.rotate(part);
-      } else {
-        loops_.normalize(spec_, part, stage.norm, stores, unrounded_);
+      } else if (stage.norm) {
+        stage.norm->apply(part, first, stores, unrounded_);
       }
       for (int i = 0; stores != Stores::output && i < part.count; ++i)
         encode(stage, token, first + i, unrounded_ + i * spec_.head_dim);
@@ -199,32 +172,23 @@ class FusedStep {
 
   alignas(64) float angles_[ROPEKIT_MAX_ROTARY_DIM];
   alignas(64) float unrounded_[ROPEKIT_MAX_HEAD_DIM];
+  alignas(64) float room_[OperandNorm::kMostFloats];
+  float* free_room_ = room_;
   const Spec& spec_;
   const RotateProblem& problem_;
   Rotator rotator_;
-  NormLoops loops_;
-  float* arranged_;
   decltype(ElementLoops::widen) widen_;
-  std::optional<PlanarNorm> planar_;
-  Stage q_;
-  Stage k_;
+  Stage q_{problem_.q, problem_.q_factor};
+  Stage k_{problem_.k, {}};
   std::optional<Encoder> v_cache_;
 };
 
 // It is not inlined, so that the stack never holds two steps.
-template <int kRoom>
 [[gnu::noinline]] void run_step(const Spec& spec, const RotateProblem& problem, ropekit_simd simd,
                                 int64_t begin, int64_t end) {
   if (token_bytes(problem) == 0) return;
-  alignas(64) float room[kRoom];
-  FusedStep step(spec, problem, simd, room);
+  FusedStep step(spec, problem, simd);
   for (int64_t token = begin; token < end; ++token) step.run(token);
-}
-
-// Runs a problem in which only one of Q and K is present.
-void run_alone(const Spec& spec, const RotateProblem& part, ropekit_simd simd, int64_t begin, int64_t end) {
-  const bool fits = !part.q.norm.across_heads && !part.k.norm.across_heads;
-  (fits ? run_step<kBasicRoom> : run_step<PlanarNorm::kStorageFloats>)(spec, part, simd, begin, end);
 }
 
 // A V with a norm takes the steps of a K that goes only to its cache, with a few pairs that never turn.
@@ -241,12 +205,12 @@ void run_alone(const Spec& spec, const RotateProblem& part, ropekit_simd simd, i
   part.q = part.v = {};
   part.positions = {0, {}, {}, {}, 0, 1};
   part.table = {};
-  run_alone(still, part, simd, begin, end);
+  run_step(still, part, simd, begin, end);
 }
 
 [[gnu::noinline]] void run_slices(const Spec& spec, const RotateProblem& part, ropekit_simd simd,
                                   int64_t begin, int64_t end) {
-  run_alone(spec_of_part(spec, part.k), part, simd, begin, end);
+  run_step(spec_of_part(spec, part.k), part, simd, begin, end);
 }
 
 // Runs Q, K and V one after another, each with the Rope as it sees it.
@@ -254,24 +218,23 @@ void run_alone(const Spec& spec, const RotateProblem& part, ropekit_simd simd, i
                                  int64_t begin, int64_t end) {
   RotateProblem part = problem;
   part.k = part.v = {};
-  run_alone(spec, part, simd, begin, end);
+  run_step(spec, part, simd, begin, end);
   part = problem;
   part.q = {};
   if (problem.v.norm.order != NormOrder::none) {
     normalize_v(problem, simd, begin, end);
     part.v = {};
   }
-  (part.k.heads != 0 && part.k.dim != spec.head_dim ? run_slices : run_alone)(spec, part, simd, begin, end);
+  (part.k.heads != 0 && part.k.dim != spec.head_dim ? run_slices : run_step)(spec, part, simd, begin, end);
 }
 
 }  // namespace
 
 void run_fused(const Spec& spec, const RotateProblem& problem, ropekit_simd simd, int64_t begin,
                int64_t end) {
-  const bool share_loops = problem.q.norm.is_basic() && problem.k.norm.is_basic() &&
-                           problem.v.norm.order == NormOrder::none &&
+  const bool share_loops = fits_one_step(problem) && problem.v.norm.order == NormOrder::none &&
                            (problem.k.heads == 0 || problem.k.dim == spec.head_dim);
-  (share_loops ? run_step<kBasicRoom> : run_apart)(spec, problem, simd, begin, end);
+  (share_loops ? run_step : run_apart)(spec, problem, simd, begin, end);
 }
 
 }  // namespace ropekit::detail::simd

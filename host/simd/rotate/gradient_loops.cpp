@@ -2,7 +2,7 @@
 // input is (d - mean(d) - n * mean(d * n)) * scale. An RMS norm subtracts no mean, so it lacks the term
 // mean(d).
 #include "host/simd/highway.hpp"
-#include "host/simd/rotate/planar_loops.hpp"
+#include "host/simd/rotate/norm_loops.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "host/simd/rotate/gradient_loops.cpp"
@@ -14,82 +14,99 @@ HWY_BEFORE_NAMESPACE();
 namespace ropekit::detail::simd::HWY_NAMESPACE {
 namespace {
 
-// One head as its norm sees it. Both passes work these values out afresh, which is cheaper than keeping them.
-template <class T, NormKind kKind>
-struct HeadAtNorm {
+// One block of the heads as their norm sees it. Both passes work these values out afresh, which is cheaper
+// than keeping them.
+template <class T, NormKind kKind, class Block>
+struct BlockAtNorm {
+  using Values = typename Block::Values;
   static constexpr bool kAfter = kKind == NormKind::rms_after_rotation;
 
-  HWY_INLINE HeadAtNorm(const GradientRun& run, const HeadStatistics* all, int head)
-      : input(run.heads.input<T>(head)),
-        of_output(reinterpret_cast<const T*>(run.of_output + head * run.of_output_step)),
-        angles(run.heads.angles),
-        gain(run.weights.from(head).gain),
-        statistics(all[head]) {}
+  HWY_INLINE BlockAtNorm(const GradientRun& of_run, Block of_block)
+      : run(of_run),
+        block(of_block),
+        angles(block.read_angles(run.heads.angles)),
+        shared_gain(block.read_planar(run.weights.gain)) {}
 
-  template <class Block>
-  [[nodiscard]] HWY_INLINE auto normalized_value(Block block) const {
-    const auto x = block.read(input);
-    return normalized<kKind == NormKind::layer>(block, kAfter ? block.turn(x, angles) : x, statistics);
+  [[nodiscard]] HWY_INLINE const T* of_output(int head) const {
+    return reinterpret_cast<const T*>(run.of_output + head * run.of_output_step);
+  }
+  [[nodiscard]] HWY_INLINE Values gain(int head) const {
+    return kKind == NormKind::rms_across_heads ? block.read_planar(run.weights.from(head).gain) : shared_gain;
+  }
+  // What the norm scales.
+  [[nodiscard]] HWY_INLINE Values unscaled(const Statistics& statistics, int head) const {
+    const Values x = block.read(run.heads.input<T>(head));
+    return centered<kKind>(block, kAfter ? block.turn(x, angles) : x, statistics, head);
   }
   // The gradient of the norm's output.
-  template <class Block>
-  [[nodiscard]] HWY_INLINE auto gradient(Block block) const {
-    const auto given = block.read(of_output);
+  [[nodiscard]] HWY_INLINE Values gradient(int head) const {
+    const Values given = block.read(of_output(head));
     return kAfter ? given : block.turn_back(given, angles);
   }
 
-  const T* input;
-  const T* of_output;
-  const float* angles;
-  const float* gain;
-  HeadStatistics statistics;
+  const GradientRun& run;
+  Block block;
+  Values angles;
+  Values shared_gain;
 };
 
 template <class T, bool kInterleaved, NormKind kKind>
-void sum_gradients(const Spec& spec, const GradientRun& given, const HeadStatistics* statistics,
-                   GradientSums* sums) {
-  const Channels channels = Channels::of(spec);
-  const GradientRun run = given;  // Stores cannot alias a copy.
-  for (int head = 0; head < run.heads.count; ++head) {
-    const HeadAtNorm<T, kKind> at(run, statistics, head);
-    float* of_weight = run.of_weight != nullptr ? run.of_weight + head * run.weights.step : nullptr;
-    HeadSum of_d, of_dn;
-    for_blocks<kInterleaved>(channels, [&](auto block) ROPEKIT_INLINE_LAMBDA {
-      block.template fetch<Into::l2>(at.of_output, run.of_output_ahead);
-      const auto gradient = at.gradient(block), gain = block.read_planar(at.gain);
-      const auto of_gain = gradient * at.normalized_value(block);
-      of_dn.add(of_gain, gain);
-      if (of_weight != nullptr) block.write_planar(block.read_planar(of_weight) + of_gain, of_weight);
-      if constexpr (kKind == NormKind::layer) {
-        of_d.add(gradient, gain);
-        if (run.of_bias != nullptr)
-          block.write_planar(block.read_planar(run.of_bias) + gradient, run.of_bias);
-      }
-    });
-    sums[head] = {kKind == NormKind::layer ? of_d.total() : 0, of_dn.total()};
+void sum_gradients(const Spec& spec, const GradientRun& run, const Statistics& statistics,
+                   GradientSums& sums) {
+  constexpr bool kLayer = kKind == NormKind::layer, kAcrossHeads = kKind == NormKind::rms_across_heads;
+  HeadSums of_d(kLayer ? run.heads.count : 0), of_dn(run.heads.count);
+  for_blocks<T, kInterleaved>(
+      Channels::of(spec), [=, &statistics, &of_d, &of_dn]<class Block>(Block block) ROPEKIT_INLINE_LAMBDA {
+        const BlockAtNorm<T, kKind, Block> at(run, block);
+        const auto add_to = [block](float* running, int start, auto values) ROPEKIT_INLINE_LAMBDA {
+          if (running != nullptr)
+            block.write_planar(block.read_planar(running + start) + values, running + start);
+        };
+        auto of_weight = block.all(0), of_bias = block.all(0);
+        for (int head = 0; head < run.heads.count; ++head) {
+          block.fetch(at.of_output(head), run.of_output_ahead);
+          const auto gradient = at.gradient(head);
+          const auto of_gain = gradient * (at.unscaled(statistics, head) * block.all(statistics.scale[head]));
+          of_dn.add(block, head, of_gain, at.gain(head));
+          if constexpr (kLayer) of_d.add(block, head, gradient, at.gain(head));
+          if constexpr (kAcrossHeads) add_to(run.of_weight, head * run.weights.step, of_gain);
+          of_weight = of_weight + of_gain;
+          of_bias = of_bias + gradient;
+        }
+        if constexpr (!kAcrossHeads) add_to(run.of_weight, 0, of_weight);
+        if constexpr (kLayer) add_to(run.of_bias, 0, of_bias);
+      });
+  for (int head = 0; head < run.heads.count; head += kFewLanes) {
+    if constexpr (kLayer) store(Few(), of_d.totals(head), sums.of_d + head);
+    store(Few(), of_dn.totals(head), sums.of_dn + head);
   }
 }
 
 template <class T, bool kInterleaved, NormKind kKind>
-void write_gradients(const Spec& spec, const GradientRun& given, const HeadStatistics* statistics,
-                     const GradientSums* sums, float per_channel) {
-  const Channels channels = Channels::of(spec);
-  const GradientRun run = given;
-  for (int head = 0; head < run.heads.count; ++head) {
-    const HeadAtNorm<T, kKind> at(run, statistics, head);
-    T* of_input = run.heads.output<T>(head);
-    const float less_d = -sums[head].of_d * per_channel, less_dn = -sums[head].of_dn * per_channel;
-    for_blocks<kInterleaved>(channels, [&](auto block) ROPEKIT_INLINE_LAMBDA {
-      block.template fetch<Into::l2>(at.input, run.heads.in_ahead);
-      const auto n = at.normalized_value(block);
-      const auto rest = kKind == NormKind::layer ? mul_add(n, block.all(less_dn), block.all(less_d))
-                                                 : n * block.all(less_dn);
-      const auto result =
-          mul_add(at.gradient(block), block.read_planar(at.gain), rest) * block.all(at.statistics.scale);
-      block.write(kKind == NormKind::rms_after_rotation ? block.turn_back(result, at.angles) : result,
-                  of_input);
-    });
+void write_gradients(const Spec& spec, const GradientRun& run, const Statistics& statistics,
+                     const GradientSums& sums, float per_channel) {
+  GradientSums less;
+  for (int head = 0; head < kHeadsPerBatch; ++head) {
+    less.of_d[head] = sums.of_d[head] * -per_channel;
+    less.of_dn[head] = sums.of_dn[head] * -per_channel * statistics.scale[head];
   }
+  for_blocks<T, kInterleaved>(
+      Channels::of(spec), [=, &statistics, &less]<class Block>(Block block) ROPEKIT_INLINE_LAMBDA {
+        const BlockAtNorm<T, kKind, Block> at(run, block);
+        const auto matrix = block.template fold<false>(at.shared_gain, at.angles);
+        for (int head = 0; head < run.heads.count; ++head) {
+          block.fetch(run.heads.input<T>(head), run.heads.in_ahead);
+          const auto x = at.unscaled(statistics, head), less_dn = block.all(less.of_dn[head]);
+          const auto rest =
+              kKind == NormKind::layer ? mul_add(x, less_dn, block.all(less.of_d[head])) : x * less_dn;
+          const auto sum = at.kAfter || kKind == NormKind::rms_across_heads
+                               ? mul_add(at.gradient(head), at.gain(head), rest)
+                               : block.add_transposed(matrix, block.read(at.of_output(head)), rest);
+          const auto result = sum * block.all(statistics.scale[head]);
+          block.template write_output<T>(at.kAfter ? block.turn_back(result, at.angles) : result, run.heads,
+                                         head);
+        }
+      });
 }
 
 GradientLoops pick_gradient_loops(DType dtype, bool interleaved, const Norm& norm) {

@@ -15,11 +15,13 @@ struct HeadRun {
   char* out;
   int64_t in_step;
   int64_t out_step;
-  int64_t in_ahead;     // Bytes from a head to the one to prefetch.
+  int64_t in_ahead;  // Bytes from a head to the one to prefetch.
+  int64_t out_ahead;
   Into prefetch_into;   // Only unrolled walks heed it: in the others a branch costs more than it saves.
   const float* angles;  // A norm reads cosines and then sines, and a plain rotation reads them arranged.
   int angle_step;
   int count;
+  bool streams = false;  // A norm may write whole heads of the output past the caches.
 
   template <class T>
   [[nodiscard]] const T* input(int head) const {
@@ -30,15 +32,12 @@ struct HeadRun {
     return reinterpret_cast<T*>(out + head * out_step);
   }
   [[nodiscard]] HeadRun part(int first, int most) const {
-    return {in + first * in_step,
-            out + first * out_step,
-            in_step,
-            out_step,
-            in_ahead,
-            prefetch_into,
-            angles + first * angle_step,
-            angle_step,
-            lesser(count - first, most)};
+    HeadRun some = *this;
+    some.in += first * in_step;
+    some.out += first * out_step;
+    some.angles += first * angle_step;
+    some.count = lesser(count - first, most);
+    return some;
   }
 };
 
@@ -50,24 +49,13 @@ struct Rounds {
   int64_t out_step = 0;
 };
 
-// Heads whose norms' scales are found together, so that their square roots overlap.
-inline constexpr int kHeadsPerBatch = 8;
-
-// What a loop does with its results. `unrounded` keeps them as f32, in heads that follow one another.
-enum class Stores { output, unrounded, output_and_unrounded };
-
-struct PreparedNorm {
-  const float* gain;       // One for each channel.
-  const float* pair_gain;  // Those of the pairs, as `arrange_gains` leaves them.
-  float eps;
-  NormOrder order;
-};
-
 struct ElementLoops {
   // Reads elements that lie `stride` bytes apart. Drops NaN payloads.
   void (*widen)(const void* from, int64_t stride, float* to, int count, float times);
   void (*narrow)(const float* from, void* to, int count);  // Null for a quantised dtype.
 };
+
+using RotateLoop = void (*)(const Spec& spec, const HeadRun& run, const Rounds& rounds);
 
 struct RotationLoops {
   void (*angles)(const Spec& spec, const TokenPosition& position, int axes, Angle gain, float* angles);
@@ -76,16 +64,8 @@ struct RotationLoops {
   void (*arrange)(const float* angles, float* arranged, int pairs);
   // Writes a row of arranged angles for each position, which every axis takes.
   void (*arranged_angles)(const Spec& spec, std::span<const int64_t> positions, Angle gain, float* arranged);
-  void (*rotate)(const Spec& spec, const HeadRun& run, const Rounds& rounds);
+  RotateLoop rotate;
   int arranged_floats;  // In such a row. It is at most twice ROPEKIT_MAX_ROTARY_DIM.
-};
-
-struct NormLoops {
-  // Takes the gain of each pair's first member, and then of its second.
-  void (*arrange_gains)(const float* gains, float* arranged, int pairs);
-  // The heads of one token, whose angles are not arranged.
-  void (*normalize)(const Spec& spec, const HeadRun& run, const PreparedNorm& norm, Stores stores,
-                    float* unrounded);
 };
 
 // The first two take `count` groups of `size` values, which follow one another.
@@ -102,6 +82,6 @@ struct EncodeLoops {
 ElementLoops element_loops(ropekit_simd simd, DType dtype);
 EncodeLoops encode_loops(ropekit_simd simd, DType from, DType to);
 RotationLoops rotation_loops(ropekit_simd simd, DType dtype, const Spec& spec);
-NormLoops norm_loops(ropekit_simd simd, DType dtype, const Spec& spec);
+RotateLoop portable_rotation(DType dtype, bool interleaved);  // For f16 and bf16.
 
 }  // namespace ropekit::detail::simd

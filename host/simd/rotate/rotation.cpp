@@ -11,13 +11,6 @@ namespace ropekit::detail::simd {
 namespace {
 
 constexpr int kTileFloats = 4096;  // The angles of a tile of tokens take half of an L1 cache.
-// Where a token's heads lie together, a tile only has to share the cost of starting the loops.
-constexpr int64_t kTileBytes = 16384;
-// On Skylake, memory delivers four streams a tenth faster than one. Only f32 has the time to spare for taking
-// them in turn.
-constexpr int kStreams = 4;
-constexpr int64_t kShortestStream = 16;  // In tokens.
-static_assert(kStreams * 2 * ROPEKIT_MAX_ROTARY_DIM <= kTileFloats);
 
 // The walks below are not inlined, so that one's buffers do not add to the stack of the others.
 
@@ -63,7 +56,7 @@ void for_tokens(const Rotator& rotator, const RotateProblem& problem, int64_t be
     for (int first = 0; first < k.heads; first += most) {
       const int count = lesser(most, k.heads - first);
       for (int i = 0; i < count; ++i) encoder.load(values + i * k.dim, batch, seq, first + i);
-      rotator.rotate({bytes, bytes, step, step, 0, Into::l1, angles, 0, count});
+      rotator.rotate({bytes, bytes, step, step, 0, 0, Into::l1, angles, 0, count});
       for (int i = 0; i < count; ++i) encoder.store_shifted(values + i * k.dim, batch, seq, first + i);
     }
   });
@@ -74,27 +67,26 @@ bool is_head_major(const RotateProblem& problem, const Operand& operand) {
   return problem.seq > 1 && std::abs(operand.out.head_stride) > std::abs(operand.out.seq_stride);
 }
 
-// Some evenly spaced tokens of one sequence, or of a batch whose sequences have one token each.
+// Some consecutive tokens of one sequence, or of a batch whose sequences have one token each.
 struct Tile {
   int64_t batch;
   int64_t seq;
   int tokens;
-  int64_t spacing;
 };
 
-// Neighbouring tokens are walked in the order in which they lie. Distant ones take turns at each head.
+// Its heads are walked in the order in which they lie.
 void rotate_tile(const Rotator& rotator, const RotateProblem& problem, const Tile& tile,
                  const float* angles) {
   const auto token_step = [&](const Heads& view) {
-    return tile.spacing * (problem.seq == 1 ? view.batch_stride : view.seq_stride);
+    return problem.seq == 1 ? view.batch_stride : view.seq_stride;
   };
   for (const Operand* operand : {&problem.q, &problem.k}) {
     if (operand->heads == 0) continue;
     HeadRun run = rotator.heads_of_token(*operand, tile.batch, tile.seq, angles);
     Rounds rounds{tile.tokens, rotator.arranged_size(), token_step(operand->in), token_step(operand->out)};
-    const bool head_major = is_head_major(problem, *operand);
-    if (head_major) run.in_ahead = run.in_step;
-    if (head_major || tile.spacing != 1) {
+    if (is_head_major(problem, *operand)) {
+      run.in_ahead = run.in_step;
+      run.out_ahead = run.out_step;
       std::swap(run.count, rounds.count);
       std::swap(run.angle_step, rounds.angle_step);
       std::swap(run.in_step, rounds.in_step);
@@ -107,26 +99,12 @@ void rotate_tile(const Rotator& rotator, const RotateProblem& problem, const Til
 [[gnu::noinline]] void by_tile(const Rotator& rotator, const RotateProblem& problem, int64_t begin,
                                int64_t end) {
   alignas(64) float angles[kTileFloats];
-  const bool head_major = is_head_major(problem, problem.q) || is_head_major(problem, problem.k);
-  const int64_t most =
-      lesser<int64_t>(lesser(kMostTileTokens, kTileFloats / rotator.arranged_size()),
-                      head_major ? kMostTileTokens : ceil_div(kTileBytes, token_bytes(problem)));
-  const bool streams =
-      !head_major && !problem.shifts() && problem.dtype == DType::f32 && comes_from_memory(problem);
+  const int64_t most = lesser(kMostTileTokens, kTileFloats / rotator.arranged_size());
   for (int64_t token = begin; token < end;) {
     const int64_t batch = problem.batch == 1 ? 0 : token / problem.seq, seq = token - batch * problem.seq;
     const int64_t room = problem.seq == 1 ? end - token : lesser(end - token, problem.seq - seq);
-    if (const int64_t each = room / kStreams; streams && each >= kShortestStream) {
-      for (Tile tile{batch, seq, kStreams, each}; tile.batch + tile.seq < batch + seq + each;
-           ++(problem.seq == 1 ? tile.batch : tile.seq)) {
-        rotator.write_arranged_angles(tile.batch, tile.seq, kStreams, angles, each);
-        rotate_tile(rotator, problem, tile, angles);
-      }
-      token += kStreams * each;
-      continue;
-    }
     const int count = rotator.write_arranged_angles(batch, seq, static_cast<int>(lesser(room, most)), angles);
-    if (count != 0) rotate_tile(rotator, problem, {batch, seq, count, 1}, angles);
+    if (count != 0) rotate_tile(rotator, problem, {batch, seq, count}, angles);
     token += greater(count, 1);  // A tile ends before a key that stays put, which the next round skips.
   }
 }

@@ -126,7 +126,10 @@ RotationLoops loops_for(int pairs) {
     RotationLoops loops{
         write_angles,       write_angles_of_phases, arrange<B>,
         arranged_angles<B>, rotate<B, T, kAnySize>, arranged_vectors<B>(pairs) * kAngleFloats<B>};
-    if constexpr (kLanesOf<typename B::D> == kLanes && kLanes >= 8 && sizeof(T) > 1) {
+    if constexpr (kLanes == 1 && sizeof(T) == 2) {
+      loops.rotate =
+          portable_rotation(std::is_same_v<T, F16> ? DType::f16 : DType::bf16, kForm == Form::parted);
+    } else if constexpr (kLanesOf<typename B::D> == kLanes && kLanes >= 8 && sizeof(T) > 1) {
       loops.rotate =
           with_size_among<32, 36, 40, 48, 56, 64, 128>(pairs, [](auto size) { return rotate<B, T, size()>; });
     }

@@ -1,5 +1,7 @@
 #include "host/simd/rotate/rotator.hpp"
 
+#include <hwy/cache_control.h>
+
 #include <cstring>
 
 #include "host/simd/target.hpp"
@@ -7,7 +9,20 @@
 namespace ropekit::detail::simd {
 namespace {
 
-constexpr int64_t kPrefetchBytes = 4096;  // Several times memory's latency, at one core's bandwidth.
+constexpr int64_t kPrefetchBytes = 8192;  // Several times memory's latency, at one core's bandwidth.
+
+// Says whether the input is too large to be in a cache.
+bool comes_from_memory(const RotateProblem& problem) {
+  constexpr int64_t kCachedBytes = int64_t{32} << 20;
+  return problem.tokens() * token_bytes(problem) > kCachedBytes;
+}
+
+// A plain store first reads its line, which is a third of the traffic. That buys nothing if the output is too
+// large to stay in a cache, and the call does not read it either. Every block must then fill whole lines.
+bool may_stream(const Spec& spec, const RotateProblem& problem) {
+  return comes_from_memory(problem) && !problem.caches() && 2 * spec.pairs == spec.head_dim &&
+         spec.pairs % 32 == 0;
+}
 
 }  // namespace
 
@@ -23,19 +38,19 @@ int64_t token_bytes(const RotateProblem& problem) {
   return (channels(problem.q) + channels(problem.k) + channels(problem.v)) * size_of(problem.dtype);
 }
 
-bool comes_from_memory(const RotateProblem& problem) {
-  constexpr int64_t kCachedBytes = int64_t{32} << 20;
-  return problem.tokens() * token_bytes(problem) > kCachedBytes;
-}
-
 Rotator::Rotator(const Spec& spec, const RotateProblem& problem, ropekit_simd simd)
     : spec_(spec),
       problem_(problem),
       loops_(rotation_loops(simd, problem.dtype, spec)),
       gain_(problem.gain(spec.attention_factor)),
       tokens_ahead_(lesser(ceil_div(kPrefetchBytes, token_bytes(problem)), problem.seq - 1)),
-      prefetch_into_(comes_from_memory(problem) && prefers_l2_prefetch() ? Into::l2 : Into::l1) {
+      prefetch_into_(comes_from_memory(problem) && prefers_l2_prefetch() ? Into::l2 : Into::l1),
+      may_stream_(may_stream(spec, problem)) {
   if (problem.table.given()) table_loops_ = element_loops(simd, problem.table.dtype);
+}
+
+Rotator::~Rotator() {
+  if (may_stream_) hwy::FlushStream();
 }
 
 Position Rotator::locate_fractional(int64_t batch, int64_t seq) const {
@@ -69,6 +84,11 @@ void Rotator::write_fractional_angles(const Position& position, float* angles) c
 void Rotator::read_table(const TokenPosition& position, int head, float* angles) const {
   const AngleTable& table = problem_.table;
   const int pairs = spec_.pairs;
+  // Most often the next tokens take the next rows, in which entries lie together or are each held twice.
+  for (const TableHalf* half : {&table.cos, &table.sin}) {
+    const auto bytes = static_cast<int>(lesser<int64_t>(half->pair_stride, 2 * sizeof(float)) * pairs);
+    prefetch(half->at(position.axis[0], head, 0), 2 * half->row_stride, bytes);
+  }
   for (int first = 0, end = 0; first < pairs; first = end) {
     end = problem_.positions.axes == 1 ? pairs : first + 1;
     while (end < pairs && spec_.axis[end] == spec_.axis[first]) ++end;
@@ -80,13 +100,12 @@ void Rotator::read_table(const TokenPosition& position, int head, float* angles)
   }
 }
 
-int Rotator::write_arranged_angles(int64_t batch, int64_t seq, int count, float* arranged,
-                                   int64_t spacing) const {
+int Rotator::write_arranged_angles(int64_t batch, int64_t seq, int count, float* arranged) const {
   const PositionSource& source = problem_.positions;
   const bool one_integer = source.axes == 1 && !source.ids.fractional && !problem_.table.given();
   int64_t positions[kMostTileTokens];
   int rows = 0;
-  for (; rows < count; ++rows, (problem_.seq == 1 ? batch : seq) += spacing) {
+  for (; rows < count; ++rows, ++(problem_.seq == 1 ? batch : seq)) {
     const Position position = locate(batch, seq);
     if (problem_.takes_deltas() && position.whole.is_zero()) break;
     positions[rows] = position.whole.axis[0];
@@ -103,9 +122,17 @@ int64_t Rotator::bytes_ahead(const Operand& operand, const Heads& view) const {
   if (problem_.operation == Operation::shift_slots) return 0;
   // With one token in each sequence, as in decoding, the next token is the next sequence's.
   if (tokens_ahead_ == 0) return view.batch_stride;
+  // A norm reads many heads before it writes the first, so it needs them a token sooner.
+  if (operand.norm.order != NormOrder::none) return (tokens_ahead_ + 1) * view.seq_stride;
   const bool dense = view.seq_stride == int64_t{operand.heads} * spec_.head_dim * size_of(problem_.dtype);
-  // A norm across heads needs all of the next token at once.
-  return dense && !operand.norm.across_heads ? kPrefetchBytes : tokens_ahead_ * view.seq_stride;
+  return dense ? kPrefetchBytes : tokens_ahead_ * view.seq_stride;
+}
+
+bool Rotator::streams(const Operand& operand) const {
+  const Heads& out = operand.out;
+  const auto start = static_cast<int64_t>(reinterpret_cast<uintptr_t>(out.data));
+  return may_stream_ && out.data != operand.in.data &&
+         (start | out.batch_stride | out.seq_stride | out.head_stride) % 64 == 0;
 }
 
 HeadRun Rotator::heads_of_token(const Operand& operand, int64_t batch, int64_t seq,
@@ -115,10 +142,12 @@ HeadRun Rotator::heads_of_token(const Operand& operand, int64_t batch, int64_t s
           operand.in.head_stride,
           operand.out.head_stride,
           bytes_ahead(operand, operand.in),
+          bytes_ahead(operand, operand.out),
           prefetch_into_,
           angles,
           0,
-          operand.heads};
+          operand.heads,
+          streams(operand)};
 }
 
 void Rotator::rotate(const HeadRun& run, const Rounds& rounds) const {

@@ -16,6 +16,9 @@ inline constexpr int kMostTileTokens = 64;
 class Rotator {
  public:
   Rotator(const Spec& spec, const RotateProblem& problem, ropekit_simd simd);
+  Rotator(const Rotator&) = delete;
+  Rotator& operator=(const Rotator&) = delete;
+  ~Rotator();
 
   [[nodiscard]] Position locate(int64_t batch, int64_t seq) const {
     if (problem_.positions.ids.fractional) return locate_fractional(batch, seq);
@@ -32,23 +35,22 @@ class Rotator {
   void arrange(const float* angles, float* arranged) const { loops_.arrange(angles, arranged, spec_.pairs); }
   [[nodiscard]] int arranged_size() const { return loops_.arranged_floats; }
 
-  // Writes such a row for each of `count` tokens from this one on, up to kMostTileTokens. They are `spacing`
-  // apart in a sequence, or in the batch if sequences have one token. It stops before a key that a shift
+  // Writes such a row for each of `count` tokens from this one on, up to kMostTileTokens. They follow one
+  // another in a sequence, or in the batch if sequences have one token. It stops before a key that a shift
   // leaves alone, and returns the number of rows.
-  int write_arranged_angles(int64_t batch, int64_t seq, int count, float* arranged,
-                            int64_t spacing = 1) const;
+  int write_arranged_angles(int64_t batch, int64_t seq, int count, float* arranged) const;
 
   [[nodiscard]] HeadRun heads_of_token(const Operand& operand, int64_t batch, int64_t seq,
                                        const float* angles) const;
 
   // From a head to the one to prefetch, in a view of the operand's shape.
   [[nodiscard]] int64_t bytes_ahead(const Operand& operand, const Heads& view) const;
-  [[nodiscard]] Into prefetch_into() const { return prefetch_into_; }
 
   // Also copies the channels that pass through to a separate output.
   void rotate(const HeadRun& run, const Rounds& rounds = {}) const;
 
  private:
+  [[nodiscard]] bool streams(const Operand& operand) const;
   [[nodiscard]] Position locate_fractional(int64_t batch, int64_t seq) const;
   void write_fractional_angles(const Position& position, float* angles) const;
   void read_table(const TokenPosition& position, int head, float* angles) const;
@@ -60,6 +62,7 @@ class Rotator {
   Angle gain_;
   int64_t tokens_ahead_;
   Into prefetch_into_;
+  bool may_stream_;
 };
 
 // The Rope as it is for keys that are only a part of its head.
@@ -67,9 +70,6 @@ Spec spec_of_part(const Spec& spec, const Operand& keys);
 
 // The bytes of Q, K and V in one token.
 int64_t token_bytes(const RotateProblem& problem);
-
-// Says whether the input is too large to be in a cache.
-bool comes_from_memory(const RotateProblem& problem);
 
 // Tokens [begin, end) of a problem with a norm, a cache, an FP8 output or a table for each head.
 void run_fused(const Spec& spec, const RotateProblem& problem, ropekit_simd simd, int64_t begin, int64_t end);

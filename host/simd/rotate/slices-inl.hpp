@@ -140,7 +140,7 @@ HWY_INLINE void walk_slice(const T* in, const T* out, int64_t pairs, const HeadR
                             turn(block, static_cast<uint64_t>(entry) / kLanesOf<typename B::D>);
                             return block;
                           };
-  if (B::kPairs > 1 && out != in) prefetch(out, run.in_ahead, static_cast<int>(2 * pairs * sizeof(T)));
+  if (B::kPairs > 1 && out != in) prefetch(out, run.out_ahead, static_cast<int>(2 * pairs * sizeof(T)));
   const std::type_identity<B> whole;
   const int64_t last_whole = (pairs / B::kPairs - 1) * B::kPairs;
   if constexpr (kPairs == kAnySize) {

@@ -19,10 +19,24 @@
 
 namespace ropekit::detail {
 
+template <class To, class From>
+ROPEKIT_HD To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
 // The ieee forms keep subnormals, and stay uncontracted, even in a caller's --use_fast_math build.
 ROPEKIT_HD float multiply_add(float a, float b, float c) {
 #ifdef __CUDA_ARCH__
   return __fmaf_ieee_rn(a, b, c);
+#elif defined(__x86_64__) && !defined(__FMA__)
+  // std::fma is a call here, and on an old processor a long one. A double holds the product exactly, and
+  // rounding the sum twice can go wrong only halfway between two floats, which subnormals have at other bits.
+  const double sum = double{a} * b + c;
+  const bool is_safe = (bit_cast<uint64_t>(sum) & 0x1FFFFFFF) != 0x10000000 && std::abs(sum) >= 0x1p-126;
+  return is_safe ? static_cast<float>(sum) : std::fma(a, b, c);
 #else
   return std::fma(a, b, c);
 #endif
@@ -44,14 +58,6 @@ ROPEKIT_HD Word opaque(Word value) {
   asm("" : "+r"(value));
 #endif
   return value;
-}
-
-template <class To, class From>
-ROPEKIT_HD To bit_cast(const From& from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  memcpy(&to, &from, sizeof to);
-  return to;
 }
 
 template <class T>

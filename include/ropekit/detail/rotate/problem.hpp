@@ -100,9 +100,6 @@ struct Norm {
   bool centered = false;      // It is a layer norm, which subtracts the mean.
   bool f32_bias = false;
   const void* bias = nullptr;
-
-  // Whether it is none, or an RMS norm of each head.
-  [[nodiscard]] ROPEKIT_HD bool is_basic() const { return !across_heads && !centered; }
 };
 
 // Where an operand's results go, and in which format. A null `data` means that they do not go here.

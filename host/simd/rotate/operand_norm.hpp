@@ -1,21 +1,24 @@
 #pragma once
 
-#include "host/simd/rotate/planar_loops.hpp"
+#include "host/simd/rotate/norm_loops.hpp"
 
 namespace ropekit::detail::simd {
 
-// One operand's norm of any kind, bound to a target, with its gains and bias as planar arrays.
-class PlanarNorm {
+// One operand's norm of any kind, or none, bound to a target, with its gains and bias as planar arrays.
+class OperandNorm {
  public:
-  static constexpr int kStorageFloats = ROPEKIT_MAX_NORM_CHANNELS;
+  static constexpr int kMostFloats = ROPEKIT_MAX_NORM_CHANNELS;
 
-  PlanarNorm(const Spec& spec, const Operand& operand, DType dtype, ropekit_simd simd, float* storage);
+  // The size of `storage`, in whole cache lines.
+  static int floats_for(const Operand& operand);
+
+  OperandNorm(const Spec& spec, const Operand& operand, DType dtype, ropekit_simd simd, float* storage);
 
   // Comes before the other steps of each token. A norm across heads finds its one statistic here.
   void start_token(const HeadRun& heads);
 
   // For at most `kHeadsPerBatch` heads. The result lasts until the next call.
-  const HeadStatistics* statistics_of(const HeadRun& batch);
+  const Statistics& statistics_of(const HeadRun& batch);
 
   // Normalizes and rotates some of the token's heads, which start at its head `first`.
   void apply(const HeadRun& heads, int first, Stores stores, float* unrounded);
@@ -25,9 +28,9 @@ class PlanarNorm {
  private:
   const Spec& spec_;
   const Norm& norm_;
-  PlanarLoops loops_;
+  NormLoops loops_;
   PlanarWeights weights_;
-  HeadStatistics statistics_[kHeadsPerBatch]{};
+  Statistics statistics_;
 };
 
 }  // namespace ropekit::detail::simd

@@ -1,8 +1,6 @@
-// The loops of the norms whose gains cannot be folded into the angles, and of every norm's gradient. They
-// read angles in the order of the pairs, and per-channel values from planar arrays: see planar-inl.hpp.
+// The loops of every norm, and of its gradient. They read angles in the order of the pairs, and per-channel
+// values from planar arrays: see planar-inl.hpp.
 #pragma once
-
-#include <cmath>
 
 #include <type_traits>
 
@@ -11,25 +9,24 @@
 
 namespace ropekit::detail::simd {
 
-// What a norm multiplies by. Squares that have overflowed give NaN, since a scale of 0 would pass for a
-// result.
-template <class Real>
-Real norm_scale(Real mean_square, Real eps) {
-  return 1 / std::sqrt(mean_square + eps + mean_square * 0);
-}
+// The most heads that one call of a loop takes. They share its angles, and their square roots overlap.
+inline constexpr int kHeadsPerBatch = 32;
+
+// What a loop does with its results. `unrounded` keeps them as f32, in heads that follow one another.
+enum class Stores { output, unrounded, output_and_unrounded };
 
 // A head's normalised values are `(x - mean - correction) * scale`. The mean has two parts because one f32
-// is too coarse for values far from zero.
-struct HeadStatistics {
-  float mean;
-  float correction;
-  float scale;
+// is too coarse for values far from zero. Only a layer norm has one.
+struct Statistics {
+  float mean[kHeadsPerBatch];
+  float correction[kHeadsPerBatch];
+  float scale[kHeadsPerBatch];
 };
 
-// The sums over a head of d and of d * n, where n is a normalised value and d is its gradient.
+// The sums over each head of d and of d * n, where n is a normalised value and d is its gradient.
 struct GradientSums {
-  float of_d;
-  float of_dn;
+  float of_d[kHeadsPerBatch];
+  float of_dn[kHeadsPerBatch];
 };
 
 // Planar arrays, from a run's first head on.
@@ -52,30 +49,30 @@ struct GradientRun {
   float* of_bias;
 };
 
-struct PlanarLoops {
-  double (*sum_squares)(const Spec& spec, const HeadRun& run);  // Over all the run's heads.
-  void (*measure)(const Spec& spec, const HeadRun& run, float eps, HeadStatistics* statistics);
-  // It is null for a norm after the rotation.
+struct NormLoops {
+  // For a norm across heads, `scale` gets each head's sum of squares.
+  void (*measure)(const Spec& spec, const HeadRun& run, float eps, Statistics& statistics);
   void (*normalize)(const Spec& spec, const HeadRun& run, const PlanarWeights& weights,
-                    const HeadStatistics* statistics, Stores stores, float* unrounded);
+                    const Statistics& statistics, Stores stores, float* unrounded);
 };
 
 struct GradientLoops {
   // Finds each head's sums, and adds to the gradients of the weight and the bias.
-  void (*sum)(const Spec& spec, const GradientRun& run, const HeadStatistics* statistics, GradientSums* sums);
+  void (*sum)(const Spec& spec, const GradientRun& run, const Statistics& statistics, GradientSums& sums);
   // Writes the input's gradient. `per_channel` turns the sums into means.
-  void (*write)(const Spec& spec, const GradientRun& run, const HeadStatistics* statistics,
-                const GradientSums* sums, float per_channel);
+  void (*write)(const Spec& spec, const GradientRun& run, const Statistics& statistics,
+                const GradientSums& sums, float per_channel);
 };
 
 // Writes `offset + from[i]` for each channel of contiguous heads, as planar arrays. Drops NaN payloads.
 using PlanarCopy = void (*)(const Spec& spec, const void* from, float offset, int heads, float* to);
 
-PlanarLoops planar_loops(ropekit_simd simd, DType dtype, bool interleaved, const Norm& norm);
+NormLoops norm_loops(ropekit_simd simd, DType dtype, bool interleaved, const Norm& norm);
 GradientLoops gradient_loops(ropekit_simd simd, DType dtype, bool interleaved, const Norm& norm);
 PlanarCopy planar_copy(ropekit_simd simd, DType dtype, bool interleaved);
 
-enum class NormKind { rms, layer, rms_after_rotation };
+// Having no norm counts as `rms`, with a scale of 1.
+enum class NormKind { rms, rms_across_heads, rms_after_rotation, layer };
 
 // Calls `function` with a value of the element type, and with the pairing and the norm's kind as constants.
 template <class Function>
@@ -87,6 +84,7 @@ auto with_norm_variant(DType dtype, bool interleaved, const Norm& norm, const Fu
                          : function(element, std::false_type(), kind);
     };
     if (norm.centered) return with_kind.template operator()<NormKind::layer>();
+    if (norm.across_heads) return with_kind.template operator()<NormKind::rms_across_heads>();
     if (norm.order == NormOrder::after_rotation)
       return with_kind.template operator()<NormKind::rms_after_rotation>();
     return with_kind.template operator()<NormKind::rms>();
