@@ -33,7 +33,7 @@ def main() -> None:
     start = time.process_time()
     max_abs = in_pytorch()[3]
     theirs = time.process_time() - start
-    call = partial(rope.buckets, KEYS, 0, BUCKET)
+    call = partial(rope.buckets, KEYS, 0, BUCKET, threads=1)
     difference = (torch.as_tensor(call().max_abs) - max_abs).abs().max()
     ours = statistics.median(timeit.repeat(call, timer=time.process_time, number=1, repeat=TURNS))
     header = ["ropekit, ms", "PyTorch, ms", "Times as fast", "PyTorch's f32 angles move `max_abs` by"]

@@ -12,9 +12,21 @@ from bench.report import native_tables
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = ("performance.md", "peers.md")
-PYTHON_BENCHMARKS = ("attention_mass", "decay_torch", "diffusion", "page_formats", "rotation_share", "scale")
+PYTHON_BENCHMARKS = (
+    "attention_mass",
+    "decay_torch",
+    "diffusion",
+    "diffusion_model",
+    "page_formats",
+    "rotation_share",
+    "threads",
+)
 # Of these tables, a page shows only the rows that match.
-SHOWN_ROWS = {"diffusion": "into new tensors|backward", "call_overhead": r"\(q, k, ids\)|norm|cache"}
+SHOWN_ROWS = {
+    "diffusion": r"into new tensors \| (patched \||diffusers|a copy)|backward",
+    "call_overhead": r"\(q, k, ids\)|norm|cache",
+    "page_formats": r"\| 2,048 \|",
+}
 
 
 def output_of(module: str, *arguments: object) -> str:

@@ -16,11 +16,13 @@ BEST = [name for name in ropekit.backends() if name != "cuda"][-1]
 
 
 @cache
-def measure(build: Path, name: str, program: str = "cpu_bench") -> dict[str, Any]:
+def measure(build: Path, name: str) -> dict[str, Any]:
     """Runs the one benchmark of this name, and gives its counters."""
     pattern = name.replace("+", r"\+")
     options = [f"--benchmark_filter=^{pattern}(/iterations|$)", "--benchmark_format=json"]
-    output = subprocess.run([build / "bench" / program, *options], check=True, stdout=subprocess.PIPE).stdout
+    output = subprocess.run(
+        [build / "bench" / "cpu_bench", *options], check=True, stdout=subprocess.PIPE
+    ).stdout
     (result,) = json.loads(output)["benchmarks"]
     return dict(result)
 
@@ -59,23 +61,8 @@ def rotation(build: Path) -> str:
     return table(["Input", *DTYPES], rows)
 
 
-def decode(build: Path) -> str:
-    counts = (1, 8, 32)
-
-    def row(heads: str, dtype: str) -> list[str]:
-        results = (measure(build, f"rotate/{BEST}/{shape(n, heads=heads, dtype=dtype)}") for n in counts)
-        return [
-            f"{heads.replace('+', ' + ')}, {dtype}",
-            *(figure(x["bytes"] / x["GB/s"] / 1e3) for x in results),
-        ]
-
-    rows = (row(heads, dtype) for heads in ("32+8", "8+1") for dtype in ("f32", "bf16"))
-    return table(["Heads", "1 token, µs", *map(str, counts[1:])], rows)
-
-
 def variants(build: Path) -> str:
     names = {
-        "Two threads": f"two_threads/{shape()}",
         "M-RoPE": f"mrope/{shape()}",
         "The portable target, 128 tokens": f"portable/{shape(128)}",
         "The oracle, 128 tokens": f"oracle/{shape(128)}",
@@ -92,20 +79,6 @@ def fused(build: Path) -> str:
     return table(["Head size", "Over `floor`", "Over `separate`"], map(row, (64, 80, 128, 256)))
 
 
-def quantized(build: Path) -> str:
-    def row(label: str, group: str) -> list[str]:
-        results = [measure(build, f"quantized/{group}/{shape(tokens)}") for tokens in (1, 256, 8192)]
-        cells = (", ".join(f"{x[key]:.2f}" for x in results if key in x) for key in ("x_separate", "x_lean"))
-        return [label, *(cell or "-" for cell in cells)]
-
-    rows = [
-        row("Q in e4m3, beside an FP8 cache", "q:f8_e4m3"),
-        row("Token scales, int8", "token_scales:i8"),
-        row("Token scales, e4m3", "token_scales:f8_e4m3"),
-    ]
-    return table(["Format", "Over `separate`, at 1, 256 and 8,192 tokens", "Over `lean`"], rows)
-
-
 def image(build: Path) -> str:
     def row(model: str, norm: str, tokens: int, heads: int, dim: int) -> list[str]:
         size = shape(tokens, dim, f"{heads}+{heads}", pairing="interleaved")
@@ -120,20 +93,6 @@ def image(build: Path) -> str:
     return table(["Model", "Tokens, heads", "Norm", "Forward, over `copy`", "Backward"], rows)
 
 
-def fixed_buckets(build: Path) -> str:
-    def row(power: int, size: int) -> list[str]:
-        result = measure(build, f"decay/fixed/keys:{1 << power}/bucket:{size}")
-        return [
-            f"2^{power}",
-            f"{size:,}",
-            figure(result["real_time"] / 1e3),
-            f"{1 / result['x_fma_peak']:.0%}",
-        ]
-
-    rows = [*(row(20, size) for size in (1, 128)), row(31, 1 << 20)]
-    return table(["Keys", "Bucket size", "ms", "Share of the FMA peak"], rows)
-
-
 def real_buckets(build: Path) -> str:
     def row(q_heads: int, dtype: str) -> list[str]:
         name = f"decay/real/keys:{65536 if dtype == 'f32' else 131072}/bucket:128/q_heads:{q_heads}/{dtype}"
@@ -144,29 +103,6 @@ def real_buckets(build: Path) -> str:
     return table(["Query heads", "dtype", "Split-half", "Interleaved", "From a cache"], rows)
 
 
-def configs(build: Path) -> str:
-    names = {
-        "Llama 3, from text": "from_text/llama3",
-        "Gemma 4, 256 pairs, from text": "from_text/gemma4",
-    }
-    rows = (
-        [label, figure(measure(build, name, "config_bench")["cpu_time"])] for label, name in names.items()
-    )
-    return table(["Config", "µs"], rows)
-
-
 TABLES: dict[str, Callable[[Path], str]] = {
-    make.__name__: make
-    for make in (
-        machine,
-        rotation,
-        decode,
-        variants,
-        fused,
-        quantized,
-        image,
-        fixed_buckets,
-        real_buckets,
-        configs,
-    )
+    make.__name__: make for make in (machine, rotation, variants, fused, image, real_buckets)
 }

@@ -97,11 +97,12 @@ def _measure(
 
 def _kernel(layer: Layer, q: Any, k: Any, edges: Sequence[int]) -> Floats:
     """Gives the mean score of `q` and `k` at the distances between each two edges, or NaN past the window."""
+    threads = torch.get_num_threads()  # These are NumPy arrays, which would otherwise ignore --threads.
     means = np.full(max(len(edges) - 1, 0), np.nan)
     for bucket, (start, end) in enumerate(itertools.pairwise(edges)):
         if start < (end := min(end, layer.window or end)):
             # The keys from position 0 on lie at just these distances from the query, and all in one bucket.
-            got = layer.rope.buckets(end - start, end - 1, end, q, k, scale=layer.scale)
+            got = layer.rope.buckets(end - start, end - 1, end, q, k, scale=layer.scale, threads=threads)
             means[bucket] = got.mean[0]
     return means
 
