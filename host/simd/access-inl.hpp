@@ -155,6 +155,9 @@ HWY_INLINE void store_even_odd(D d, hn::Vec<D> even, hn::Vec<D> odd, T* to) {
     hn::Vec<decltype(d16)> upper, lower;
     zip_halves(d, even, odd, upper, lower);
     hn::StoreU(round_halves(d16, upper, lower), d16, &to->bits);
+  } else if constexpr (kLanesOf<D> == 4) {  // NEON's interleaving store would go through the stack.
+    store(d, hn::InterleaveLower(d, even, odd), to);
+    store(d, hn::InterleaveUpper(d, even, odd), to + 4);
   } else {
     HWY_ALIGN float zipped[2 * kLanesOf<D>];  // Stays in registers.
     hn::StoreInterleaved2(even, odd, d, zipped);

@@ -2,10 +2,6 @@
 
 #include "host/simd/highway.hpp"
 
-#if HWY_ARCH_ARM_A64 && HWY_OS_LINUX
-#include <sys/auxv.h>
-#endif
-
 namespace ropekit::detail::simd {
 
 // The features are those that Highway compiles each target with. Every CPU with AVX2 has F16C.
@@ -19,9 +15,8 @@ bool supported(ropekit_simd simd) noexcept {
     return (HWY_TARGETS & HWY_AVX3) != 0 && avx2 && __builtin_cpu_supports("avx512vl") &&
            __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
   }
-#elif HWY_ARCH_ARM_A64 && HWY_OS_LINUX
-  if (simd == ROPEKIT_SIMD_NEON)
-    return (HWY_TARGETS & HWY_NEON) != 0 && (getauxval(AT_HWCAP) & HWCAP_ASIMD) != 0;
+#elif HWY_ARCH_ARM_A64
+  if (simd == ROPEKIT_SIMD_NEON) return (HWY_TARGETS & HWY_NEON) != 0;  // Every 64-bit Arm has it.
 #endif
   return simd == ROPEKIT_SIMD_PORTABLE;
 }

@@ -66,7 +66,7 @@ HWY_INLINE TwoVectors splat(Two<kEvenOdd>, float value) {
 }
 template <bool kEvenOdd, class T>
 HWY_INLINE TwoVectors load(Two<kEvenOdd>, const T* from) {
-  TwoVectors values;
+  TwoVectors values{};
   load_pairs<kEvenOdd>(Full(), from, 0, kLanes, values.x, values.y);
   return values;
 }
@@ -101,7 +101,7 @@ struct PairBlock {
   [[nodiscard]] HWY_INLINE Values all(float value) const { return {splat(D(), value), splat(D(), value)}; }
   template <bool kNeighbours = kInterleaved, class T>
   [[nodiscard]] HWY_INLINE Values read(const T* head) const {
-    Values values;
+    Values values{};
     load_pairs<kNeighbours>(D(), head + offset, index, pairs, values.x, values.y);
     return values;
   }

@@ -38,7 +38,7 @@ struct Block {
   // The pairs from `i` on, of a slice that has `pairs` of them.
   template <class T>
   static HWY_INLINE Block read(const T* slice, int64_t i, int64_t pairs) {
-    Block block;
+    Block block{};  // On Arm, GCC cannot compile the implicit constructor of a struct that holds vectors.
     if constexpr (kTwins) {
       load_even_odd(D(), slice + i, block.x[0], block.x[1]);
       load_even_odd(D(), slice + pairs + i, block.y[0], block.y[1]);
