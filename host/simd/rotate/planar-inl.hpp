@@ -43,7 +43,7 @@ HWY_INLINE Both<V> neg_mul_add(Both<V> a, Both<V> b, Both<V> c) {
   return {neg_mul_add(a.x, b.x, c.x), neg_mul_add(a.y, b.y, c.y)};
 }
 
-// Adds all the products to one vector.
+// Each gives one vector, with all the products added up.
 template <class V>
 HWY_INLINE V add_products(V a, V b, V sum) {
   return mul_add(a, b, sum);
@@ -51,6 +51,14 @@ HWY_INLINE V add_products(V a, V b, V sum) {
 template <class V, class Sum>
 HWY_INLINE Sum add_products(Both<V> a, Both<V> b, Sum sum) {
   return add_products(a.y, b.y, add_products(a.x, b.x, sum));
+}
+template <class V>
+HWY_INLINE V products(V a, V b) {
+  return a * b;
+}
+template <class V>
+HWY_INLINE auto products(Both<V> a, Both<V> b) {
+  return add_products(a.y, b.y, products(a.x, b.x));
 }
 
 // A tag for two full vectors, which halve a loop's own instructions. They follow one another, or else hold
@@ -263,7 +271,8 @@ class HeadSums {
     const typename Block::Lanes d;
     constexpr int kWidth = kLanesOf<typename Block::Lanes>;
     float* part = parts_[head] + static_cast<uint64_t>(block.index) / Block::kCount * kWidth % kParts;
-    store(d, add_products(a, b, load(d, part)), part);
+    // A part takes the block as one term, since each term may cost half an ulp of the head's largest.
+    store(d, products(a, b) + load(d, part), part);
   }
 
   // Gives the sums of `kFewLanes` heads.
