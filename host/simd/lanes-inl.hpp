@@ -33,6 +33,7 @@ HWY_INLINE float mul_add(float a, float b, float c) {
 }
 HWY_INLINE float neg_mul_add(float a, float b, float c) { return mul_add(-a, b, c); }
 HWY_INLINE float square_root(float value) { return std::sqrt(value); }
+HWY_INLINE float magnitude_of(float value) { return std::abs(value); }
 HWY_INLINE float not_negative(float value) { return value < 0 ? 0 : value; }
 HWY_INLINE bool are_zero_or_more(float value) { return value >= 0; }
 HWY_INLINE float sum_of_lanes(One, float value) { return value; }
@@ -60,6 +61,10 @@ HWY_INLINE V neg_mul_add(V a, V b, V c) {
 template <class V>
 HWY_INLINE V square_root(V v) {
   return hn::Sqrt(v);
+}
+template <class V>
+HWY_INLINE V magnitude_of(V v) {
+  return hn::Abs(v);
 }
 // Keeps a NaN.
 template <class V>

@@ -57,9 +57,8 @@ void measure_rotated(const Spec& spec, const HeadRun& run, float eps, Statistics
   store_scales<false>(squares, run.count, spec.head_dim, eps, statistics.scale);
 }
 
-// Sums what each head's `mean` leaves over, which gives its correction and its scale. `margins` is negative,
-// or NaN, where the correction outweighs the spread and has cost the variance its digits. It says whether
-// none is.
+// Sums what each head's `mean` leaves over, which gives its correction and its scale. A head's margin is
+// negative, or NaN, if its correction outweighs its spread, which costs digits. Returns whether none is.
 template <class T>
 HWY_NOINLINE bool measure_around_means(int head_dim, const HeadRun& run, float eps, Statistics& statistics,
                                        float* margins) {
@@ -74,27 +73,30 @@ HWY_NOINLINE bool measure_around_means(int head_dim, const HeadRun& run, float e
   bool all_hold = true;
   for (int head = 0; head < run.count; head += kFewLanes) {
     const auto correction = rests.totals(head) * per_channel;
-    const auto variance = neg_mul_add(correction, correction, squares.totals(head) * per_channel);
-    const auto margin = neg_mul_add(correction, correction, mul_add(variance, splat(d, 0), variance));
+    const auto variance =
+        not_negative(neg_mul_add(correction, correction, squares.totals(head) * per_channel));
+    // The correction's square may underflow. A variance that has overflowed gives NaN.
+    const auto margin = mul_add(variance, splat(d, 0), square_root(variance) - magnitude_of(correction));
     store(d, correction, statistics.correction + head);
-    store(d, norm_scale(not_negative(variance), eps), statistics.scale + head);
+    store(d, norm_scale(variance, eps), statistics.scale + head);
     store(d, margin, margins + head);
     all_hold &= are_zero_or_more(margin);
   }
   return all_hold;
 }
 
-// Most heads lie around zero, and need one pass. A second pass gives those the same sums again, so a head's
-// bits do not depend on its batch.
+// Most heads lie around zero, and need one pass. One whose spread is a few ulps needs three. A further pass
+// gives a finished head the same sums again, so its bits do not depend on its batch.
 template <class T>
 void measure_centered(const Spec& spec, const HeadRun& run, float eps, Statistics& statistics) {
   float margins[kHeadsPerBatch];
   for (int head = 0; head < kHeadsPerBatch; head += kLanes)
     store(Full(), splat(Full(), 0), statistics.mean + head);
-  if (measure_around_means<T>(spec.head_dim, run, eps, statistics, margins)) return;
-  for (int head = 0; head < run.count; ++head)
-    statistics.mean[head] = margins[head] >= 0 ? 0 : statistics.correction[head];
-  measure_around_means<T>(spec.head_dim, run, eps, statistics, margins);
+  for (int pass = 1; !measure_around_means<T>(spec.head_dim, run, eps, statistics, margins) && pass < 3;
+       ++pass) {
+    for (int head = 0; head < run.count; ++head)
+      statistics.mean[head] += margins[head] >= 0 ? 0 : statistics.correction[head];
+  }
 }
 
 template <class T, bool kInterleaved, NormKind kKind>
