@@ -111,11 +111,11 @@ void normalize(const Spec& spec, const HeadRun& run, const PlanarWeights& weight
     const auto result = [&](int head) ROPEKIT_INLINE_LAMBDA {
       block.fetch(run.input<T>(head), run.in_ahead);
       const auto x = centered<kKind>(block, block.read(run.input<T>(head)), statistics, head);
-      const auto unscaled = kKind == NormKind::rms_across_heads
-                                ? block.turn(x * block.read_planar(weights.from(head).gain), angles)
-                                : block.times(matrix, x);
-      const auto scale = block.all(statistics.scale[head]);
-      return kLayer ? mul_add(unscaled, scale, bias) : unscaled * scale;
+      // The scale comes first, since x times its gain may be outside f32's range when the result is not.
+      const auto n = x * block.all(statistics.scale[head]);
+      if constexpr (kKind == NormKind::rms_across_heads)
+        return block.turn(n * block.read_planar(weights.from(head).gain), angles);
+      return kLayer ? block.add_times(matrix, n, bias) : block.times(matrix, n);
     };
     // An engine's step is in place and in a cache, where the choices of the other loop would cost a tenth.
     if constexpr (kKind == NormKind::rms && Block::kCount > kLanes) {

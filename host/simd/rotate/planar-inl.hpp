@@ -142,6 +142,10 @@ struct PairBlock {
   static HWY_INLINE Values times(Both<Values> matrix, Values v) {
     return {neg_mul_add(v.y, matrix.x.y, v.x * matrix.x.x), mul_add(v.x, matrix.y.x, v.y * matrix.y.y)};
   }
+  static HWY_INLINE Values add_times(Both<Values> matrix, Values v, Values sum) {
+    return {neg_mul_add(v.y, matrix.x.y, mul_add(v.x, matrix.x.x, sum.x)),
+            mul_add(v.x, matrix.y.x, mul_add(v.y, matrix.y.y, sum.y))};
+  }
   static HWY_INLINE Values add_transposed(Both<Values> matrix, Values v, Values sum) {
     return {mul_add(v.y, matrix.y.x, mul_add(v.x, matrix.x.x, sum.x)),
             neg_mul_add(v.x, matrix.x.y, mul_add(v.y, matrix.y.y, sum.y))};
@@ -198,6 +202,7 @@ struct PlainBlock {
     return gain;
   }
   static HWY_INLINE Values times(Values gain, Values v) { return v * gain; }
+  static HWY_INLINE Values add_times(Values gain, Values v, Values sum) { return mul_add(v, gain, sum); }
   static HWY_INLINE Values add_transposed(Values gain, Values v, Values sum) { return mul_add(v, gain, sum); }
   template <class T>
   HWY_INLINE void write_output(Values values, const HeadRun& run, int head) const {
