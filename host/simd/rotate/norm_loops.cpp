@@ -43,17 +43,31 @@ void measure_rms(const Spec& spec, const HeadRun& run, float eps, Statistics& st
   store_scales<kAcrossHeads>(squares, run.count, spec.head_dim, eps, statistics.scale);
 }
 
+template <class T>
+HWY_NOINLINE void add_squares(HeadRun run, int first, int end, HeadSums& squares) {
+  run.in += first * sizeof(T);
+  for_values<T>(end - first, run,
+                [&](auto block, int head, auto x) ROPEKIT_INLINE_LAMBDA { squares.add(block, head, x, x); });
+}
+
 // A table's rows need not have unit length, so the pairs are really rotated.
 template <class T, bool kInterleaved>
 void measure_rotated(const Spec& spec, const HeadRun& run, float eps, Statistics& statistics) {
   HeadSums squares(run.count);
-  for_blocks<T, kInterleaved>(Channels::of(spec), [=, &squares](auto block) ROPEKIT_INLINE_LAMBDA {
-    const auto angles = block.read_angles(run.angles);
-    for (int head = 0; head < run.count; ++head) {
-      const auto turned = block.turn(block.read(run.input<T>(head)), angles);
-      squares.add(block, head, turned, turned);
-    }
-  });
+  const int size = 2 * spec.pairs, offset = spec.rotary_offset;
+  for_blocks<T, kInterleaved>(
+      {size, spec.pairs, 0, kInterleaved}, [=, &squares](auto block) ROPEKIT_INLINE_LAMBDA {
+        const auto angles = block.read_angles(run.angles);
+        for (int head = 0; head < run.count; ++head) {
+          const auto turned = block.turn(block.read(run.input<T>(head) + offset), angles);
+          squares.add(block, head, turned, turned);
+        }
+      });
+  // The other channels go in blocks as large as the pairs', or the longest head would have too many terms.
+  if (size != spec.head_dim) {
+    add_squares<T>(run, 0, offset, squares);
+    add_squares<T>(run, offset + size, spec.head_dim, squares);
+  }
   store_scales<false>(squares, run.count, spec.head_dim, eps, statistics.scale);
 }
 
