@@ -58,6 +58,35 @@ def test_a_norm_across_heads_and_a_layer_norm(backend):
     assert np.array_equal(cache.k_cache, got[1])
 
 
+def assert_norm_keeps_its_bound(x, norm, backend):
+    rope, x = Rope(x.shape[-1], pairing="split_half", rotary_dim=16), x[:, None].astype(np.float32)
+    want, _ = rope.apply(x.astype(np.float64), None, 7, q_norm=norm, backend="reference")
+    assert_within_norm_bound(rope.apply(x, None, 7, q_norm=norm, backend=backend)[0], want)
+
+
+@each_backend
+@pytest.mark.parametrize("norm", [RmsNorm(None), RmsNorm(None, after_rotation=True), LayerNorm(None, None)])
+def test_a_norm_counts_the_small_channels_beside_an_outlier(norm, backend):
+    x = np.linspace(1e-4, 4e-4, 300)[:, None] * np.ones(4090)
+    x[:, 0] = 1
+    assert_norm_keeps_its_bound(1024 * x, norm, backend)
+
+
+@each_backend
+def test_a_layer_norm_finds_a_spread_that_is_tiny_beside_its_mean(backend):
+    assert_norm_keeps_its_bound((normal(4, 128) + 1e4) * 1e-28, LayerNorm(None, None), backend)
+    x = np.linspace(1e6, 2e6, 20)[:, None] + (np.arange(4090) == 3)
+    assert_norm_keeps_its_bound(x, LayerNorm(None, None), backend)
+
+
+@each_backend
+@pytest.mark.parametrize(("size", "gain"), [(1e16, 1e25), (1e-15, 1e-28)])
+def test_a_value_times_its_gain_need_not_fit_float32(size, gain, backend):
+    weight = np.full(128, gain, np.float32)
+    for norm in (RmsNorm(weight, 0), RmsNorm(weight, 0, across_heads=True), LayerNorm(weight, None, 0)):
+        assert_norm_keeps_its_bound(size * normal(4, 128), norm, backend)
+
+
 def test_outputs_may_be_parts_of_a_joint_buffer():
     joint = np.zeros((2, 8, 4, 16), np.float32)
     part, want = joint[:, 3:], ROPE.apply(Q, K, IDS)
