@@ -1,6 +1,7 @@
 """Knows which of a layer's calls cannot write a tensor. Any other may write whatever it can reach."""
 
 import ast
+import inspect
 from collections.abc import Collection
 from typing import Any
 
@@ -10,8 +11,8 @@ from torch import Tensor, nn
 from ropekit._fusion.norms import is_hooked
 
 _BUILTINS = {
-    *("bool", "float", "getattr", "hasattr", "int", "isinstance", "len", "list", "locals", "max", "min"),
-    *("range", "slice", "super", "tuple", "type", "zip"),
+    *("bool", "float", "getattr", "globals", "hasattr", "int", "isinstance", "len", "list", "locals", "max"),
+    *("min", "range", "slice", "super", "tuple", "type", "zip"),
 }
 
 
@@ -31,7 +32,8 @@ def writes(node: ast.AST) -> bool:
 def runs_other_code(node: ast.AST) -> bool:
     """Says whether a node that is no call may still change a tensor, or give way to code that does."""
     is_stored = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
-    return is_stored or isinstance(node, (ast.For, ast.comprehension, ast.Yield, ast.YieldFrom))
+    leaves_block = isinstance(node, (ast.Break, ast.Continue, ast.Raise, ast.Yield, ast.YieldFrom))
+    return is_stored or leaves_block or isinstance(node, (ast.With, ast.For, ast.comprehension))
 
 
 def is_named_as_reading(call: ast.Call, variables: Collection[str]) -> bool:
@@ -41,7 +43,8 @@ def is_named_as_reading(call: ast.Call, variables: Collection[str]) -> bool:
             return name in _BUILTINS and name not in variables
         case ast.Attribute(value=ast.Name(id="torch"), attr=name):
             has_options = any(x.arg is None or writes(x) for x in call.keywords)
-            return hasattr(torch.ops.aten, name) and not (has_options or writes(call))
+            is_op = hasattr(torch.ops.aten, name) and inspect.isbuiltin(getattr(torch, name, None))
+            return is_op and not (has_options or writes(call))
     return False
 
 

@@ -266,7 +266,7 @@ class _Rewriter(ast.NodeTransformer):
     def statement(self, node: Any) -> list[Any]:
         """Nothing stays deferred across a write, or across a change of context such as `no_grad`."""
         self.line = getattr(node, "lineno", 0)
-        finish, protect = [ast.Expr(_step(name, node, [self.unused()])) for name in ("finish", "protect")]
+        finish = ast.Expr(_step("finish", node, [self.unused()]))
         before: list[ast.stmt] = []
         after = []
         match node:
@@ -279,10 +279,8 @@ class _Rewriter(ast.NodeTransformer):
         blocks = {name: x for name, x in ast.iter_fields(node) if name in _BLOCKS}
         for name in blocks:  # They are set aside, so that only the statement's own line is looked at.
             setattr(node, name, [])
-        if isinstance(node, ast.With) or any(map(writes, ast.walk(node))):
+        if any(writes(x) or effects.runs_other_code(x) for x in ast.walk(node)):
             before.append(finish)
-        elif any(map(effects.runs_other_code, ast.walk(node))):
-            before.append(protect)
         if isinstance(node, ast.AugAssign) and getattr(node.target, "id", "") in self.deferred:
             name = node.target.id  # type: ignore[union-attr]
             settled = _step("settle", node, [ast.Name(name, ast.Load())])
@@ -297,5 +295,5 @@ class _Rewriter(ast.NodeTransformer):
         for name, statements in blocks.items():
             setattr(node, name, self.block(statements))
         if isinstance(node, (ast.With, ast.For)):  # The context's exit comes next, or the iterator's code.
-            node.body.append(finish if isinstance(node, ast.With) else protect)
+            node.body.append(finish)
         return [*before, node, *after]

@@ -5,7 +5,8 @@ The rewritten code settles it before any other use, so it never leaves the metho
 reached is settled by the very calls that were put off.
 
 Unknown code may write any tensor, in ways that leave no trace. So none runs while a read is put off: each
-Deferred is first settled, or if it still awaits its rotation, given copies of all that it will read.
+Deferred is first settled. Only before a module, such as a projection with an adapter, is one that still
+awaits its rotation given copies of all that it will read instead.
 """
 
 import functools
@@ -96,8 +97,10 @@ class Steps:
         return x.value
 
     def call(self, unused: Sequence[str], function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not effects.is_plain_linear(function):
-            self.protect(unused)
+        if not isinstance(function, nn.Module):
+            self.finish(unused)
+        elif not effects.is_plain_linear(function):
+            self._protect(unused)
         return function(*args, **kwargs)
 
     def call_method(self, unused: Sequence[str], owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -105,21 +108,23 @@ class Steps:
             return getattr(owner, name)(*args, **kwargs)
         return self.call(unused, getattr(owner, name), *args, **kwargs)
 
-    def protect(self, unused: Sequence[str] = ()) -> None:
-        """Comes before unknown code. `unused` names the variables that will not be read again."""
+    def _protect(self, unused: Sequence[str]) -> None:
+        """Comes before an unknown module, and keeps each norm for its rotation."""
         for x in self._still_needed(unused):
             if not _is_due(x):
                 continue
-            # A value that may be a view of another must share its memory, as it would in the stock code.
-            is_shared = self._has_relatives(x) or any(y.value is not None for y in x.lineage())
-            if x.due.form is not None or is_shared:
+            if x.due.form is not None or self._has_relatives(x):
                 self.settle(x)
             else:
                 x.keep_copies()
         self.tables = []
 
     def finish(self, unused: Sequence[str] = ()) -> None:
-        """Settles everything, before code that writes or that changes how torch computes."""
+        """Comes before code that may write, or change how torch computes.
+
+        Args:
+            unused: Names the variables that will not be read again.
+        """
         for x in self._still_needed(unused):
             self.settle(x)
         self.open, self.tables = [], []
@@ -161,7 +166,7 @@ class Steps:
                 ]
                 return results[0] if count == 1 else tuple(results)
         values = self.settle(values)
-        self.protect()
+        self.finish()
         return Call(function, values, keywords).run()
 
     def _unrotated(self, x: Any, form: Form) -> Any:
@@ -200,7 +205,7 @@ class Steps:
         if due is not None:
             return self._defer(due, stock, [x])
         if not effects.is_reading_method(x := self.settle(x), name):
-            self.protect()
+            self.finish()
         return stock(x)
 
     def item(self, x: Any, index: Any) -> Any:
@@ -222,9 +227,9 @@ class Steps:
         self.settle(x)[index] = self.settle(value)
 
     def _has_relatives(self, x: Deferred) -> bool:
-        """Says whether another unrotated value comes from the same norm, as a view or a copy does."""
+        """Says whether another unrotated value comes from the same norm, and so may share its memory."""
         others = [z for y in self._waiting() if y is not x and y.due.form is None for z in y.lineage()]
-        return any(y is z for y in x.lineage() for z in others)
+        return any(y.value is not None or any(y is z for z in others) for y in x.lineage())
 
     def cat(self, function: Any, values: Sequence[Any], dim: Any = 0) -> Any:
         def stock(*settled: Any) -> Any:
@@ -240,7 +245,7 @@ class Steps:
                 return self._defer(due, stock, values)
         values = self.settle(tuple(values))
         if function is not torch.cat:
-            self.protect()
+            self.finish()
         return stock(*values)
 
 

@@ -280,6 +280,34 @@ class Stateful(nn.Module):
             q, k = k, self.norm(projection)
         return apply_rope(q, angles) - apply_rope(k, angles)
 
+    def in_a_loop_that_continues(self, x, angles):
+        q = k = x
+        for projection in self.each_projection(x):
+            q, k = k, self.norm(projection)
+            continue
+        return apply_rope(q, angles) - apply_rope(k, angles)
+
+    def through_a_view_of_a_used_norm(self, x, angles):
+        q = self.norm(x)
+        view, first = q.view(x.shape), q[0]
+        view[:, 1:] = apply_rope(view[:, 1:], angles[1:])
+        return first + view
+
+    def with_a_global_looked_up(self, x, angles):
+        return apply_rope(self.norm(x), angles) * globals()["HEADS"]
+
+    def with_gradients_switched_off(self, x, angles):
+        q = apply_rope(self.norm(x), angles)
+        was_enabled = torch.is_grad_enabled()
+        torch.set_grad_enabled(False)
+        largest = q.amax()
+        torch.set_grad_enabled(was_enabled)
+        return q / largest
+
+    def beside_a_function(self, x, angles):
+        q, k = self.norm(x), self.norm(x.square())
+        return apply_rope(nn.functional.relu(q) * k, angles)
+
     def beside_a_linear_layer(self, x, angles):
         q = self.norm(self.project(x))
         v = self.linear(x).unflatten(-1, (2, -1)).flatten(-2)
@@ -294,7 +322,8 @@ def test_a_call_may_change_the_table_between_two_rotations():
     "method",
     [
         *("lent_to_a_module", "with_one_workspace", "after_the_rotation", "with_the_weight_changed"),
-        *("never_rotated", "from_a_generator", "beside_a_linear_layer"),
+        *("never_rotated", "from_a_generator", "beside_a_linear_layer", "in_a_loop_that_continues"),
+        *("through_a_view_of_a_used_norm", "with_a_global_looked_up"),
     ],
 )
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -310,15 +339,19 @@ def test_other_code_may_overwrite_what_has_been_put_off(method, mode, compiled):
         torch.testing.assert_close(got, getattr(stock, method)(*arguments))
 
 
-def test_a_norm_stays_fused_across_unknown_code_and_is_copied_only_there():
-    def copies():
+def test_a_rotation_keeps_the_grad_mode_of_its_own_line():
+    assert len(fused_norms(Stateful(), "with_gradients_switched_off")) == 1
+
+
+def test_a_norm_stays_fused_across_an_unknown_module_and_is_copied_only_there():
+    def copies(method="beside_a_linear_layer"):
         with torch.no_grad(), torch.profiler.profile(record_shapes=True) as profile:
-            layer.beside_a_linear_layer(x, angles)
+            getattr(layer, method)(x, angles)
         return sum(e.name == "aten::clone" and e.input_shapes[0] == [*x.shape] for e in profile.events())
 
     layer, x, angles = patch(Stateful()), torch.randn(2, TOKENS, HEADS, CHANNELS), torch.randn(TOKENS, 4)
     copies()  # The first call probes.
-    assert copies() == 0
+    assert copies() == copies("beside_a_function") == 0
     layer.linear.register_forward_hook(lambda *_: None)
     assert copies() == 1
     layer.project = torch.clone
