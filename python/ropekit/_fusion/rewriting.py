@@ -83,8 +83,8 @@ def _rewrite_code(code: CodeType, file: str, helpers: frozenset[str]) -> tuple[C
     norms: list[Any] = [node for node in ast.walk(tree) if _NORM.search(callee(node))]
     has_norm |= any(rewriter.may_be_deferred(x) for node in norms for x in node.args)
     rewriter.find_deferred(tree, norms=True, rotations=True)
-    rewriter.find_last_uses(tree)
-    tree.body = rewriter.block(tree.body)
+    lazy = [x for x in ast.walk(tree) if isinstance(x, (ast.Lambda, ast.GeneratorExp))]  # These may run late.
+    tree.body = rewriter.block(tree.body, {name for x in lazy for name in rewriter.reads(x)})
     if not (rewriter.rotates and code.co_argcount):
         return None
     begin = ast.Call(ast.Name(_BEGIN, ast.Load()), [ast.Name(code.co_varnames[0], ast.Load())], [])
@@ -108,8 +108,8 @@ class _Rewriter(ast.NodeTransformer):
         self.may_hold = self.locals - {name for x in nested for name in x.co_freevars}
         self.closures = {x.co_name for x in nested if x.co_freevars}
         self.deferred: set[str] = set()
-        self.last_use: dict[str, int] = {}
-        self.line = 0  # Where the statement that is being rewritten starts.
+        self.live: set[str] = set()  # What the statement that is being rewritten reads, or a later one.
+        self.reused: set[str] = set()  # Those whose present values are read more than once from here on.
         self.defers_norms = self.defers_rotations = self.rotates = False
 
     def find_deferred(self, tree: ast.AST, norms: bool, rotations: bool) -> None:
@@ -120,15 +120,31 @@ class _Rewriter(ast.NodeTransformer):
             if not self.deferred.issuperset(self.variables(node)) and self.may_be_deferred(node.value):
                 self.deferred.update(self.variables(node))
 
-    def find_last_uses(self, tree: ast.AST) -> None:
-        """Finds the last line that may read each variable. Within a loop, that is the loop's last."""
-        for node in ast.walk(tree):
-            if isinstance(node, (ast.Name, ast.For, ast.While)):
-                for name in [x.id for x in ast.walk(node) if isinstance(x, ast.Name)]:
-                    self.last_use[name] = max(self.last_use.get(name, 0), node.end_lineno or 0)
+    def reads(self, node: ast.AST) -> list[str]:
+        """Lists a variable each time that its values are read. A rotation reads its operand once."""
+        match node:
+            case ast.Name(id=name, ctx=ast.Load()):
+                return [name]
+            case ast.AugAssign(target=ast.Name(id=name), value=x):
+                return [name, *self.reads(x)]
+            case ast.Attribute(value=ast.Name(), attr=name) if name in _METADATA:
+                return []
+            case ast.Call(func=x, args=[ast.Name()]) if callee(node) == "type_as":
+                return self.reads(x)
+        names = [name for x in ast.iter_child_nodes(node) for name in self.reads(x)]
+        return list(set(names)) if isinstance(node, ast.BinOp) and self.operand(node) else names
 
-    def variables(self, node: ast.Assign) -> list[str]:
+    def needs(self, statements: list[Any]) -> set[str]:
+        """Finds the variables that these statements may read before they bind them."""
+        names: set[str] = set()
+        for node in reversed(statements):
+            names = names.difference(self.variables(node)).union(self.reads(node))
+        return names
+
+    def variables(self, node: ast.AST) -> list[str]:
         """Lists what an assignment binds, if each of those may hold a Deferred."""
+        if not isinstance(node, ast.Assign):
+            return []
         targets: list[Any] = node.targets
         if len(targets) == 1 and isinstance(targets[0], ast.Tuple):
             is_unpacked = isinstance(node.value, ast.Tuple) or self.operand(node.value) is not None
@@ -176,6 +192,8 @@ class _Rewriter(ast.NodeTransformer):
             self.rotates = True
             return self.rotation(node, operand)
         match node:
+            case ast.Name(id=name) if name in self.reused:
+                return _step("shared", node, [node])
             case ast.Call(func=function, args=[x], keywords=[]) if _NORM.search(callee(node)):
                 return _step("norm", node, [self.visit(function), self.hold(x)])
             case ast.Call(func=function, args=[ast.List(elts=xs) | ast.Tuple(elts=xs), *rest]) if (
@@ -207,14 +225,16 @@ class _Rewriter(ast.NodeTransformer):
         used = [x.id for x in ast.walk(node) if isinstance(x, ast.Name) and x.id in self.locals]
         names = list(dict.fromkeys([operand.id, *used]))
         function = ast.Lambda(ast.arguments([], [ast.arg(x) for x in names], None, [], [], None, []), node)
-        return _step("rotate", node, [function, *(ast.Name(x, ast.Load()) for x in names)])
+        return _step("rotate", node, [function, *(self.hold(ast.Name(x, ast.Load())) for x in names)])
 
     def arguments(self, node: ast.Call) -> list[ast.expr]:
         """`type_as` needs no values of its argument."""
         return [*map(self.like if callee(node) == "type_as" else self.visit, node.args)]
 
     def like(self, node: ast.expr) -> Any:
-        return _step("like", node, [self.hold(node)]) if self.may_be_deferred(node) else self.visit(node)
+        if not self.may_be_deferred(node):
+            return self.visit(node)
+        return _step("like", node, [node if isinstance(node, ast.Name) else self.hold(node)])
 
     def index(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Tuple):
@@ -257,15 +277,25 @@ class _Rewriter(ast.NodeTransformer):
 
     def unused(self) -> ast.expr:
         """Names the variables that neither this statement nor a later one reads."""
-        names: Any = tuple(x for x in sorted(self.deferred) if self.last_use[x] < self.line)
+        names: Any = tuple(sorted(self.deferred - self.live))
         return ast.Constant(names)
 
-    def block(self, statements: list[Any]) -> list[Any]:
-        return [result for node in statements for result in self.statement(node)]
+    def block(self, statements: list[Any], later: set[str]) -> list[Any]:
+        """`later` has the variables that may be read after the block."""
+        afters = [later | self.needs(statements[index + 1 :]) for index in range(len(statements))]
+        return [
+            x for node, after in zip(statements, afters, strict=True) for x in self.statement(node, after)
+        ]
 
-    def statement(self, node: Any) -> list[Any]:
+    def statement(self, node: Any, later: set[str]) -> list[Any]:
         """Nothing stays deferred across a write, or across a change of context such as `no_grad`."""
-        self.line = getattr(node, "lineno", 0)
+        reads = self.reads(node)
+        self.live = later.union(reads)
+        self.reused = later.difference(self.variables(node)) | {x for x in reads if reads.count(x) > 1}
+        if isinstance(node, ast.For):
+            later = later | self.needs(node.body) | self.needs(node.orelse)
+        elif not isinstance(node, (ast.If, ast.With)):  # Any one of its blocks may follow another.
+            later = self.live
         finish = ast.Expr(_step("finish", node, [self.unused()]))
         before: list[ast.stmt] = []
         after = []
@@ -275,6 +305,7 @@ class _Rewriter(ast.NodeTransformer):
             case ast.Assign(targets=[ast.Subscript(value=ast.Name() as x, slice=index)], value=value) if (
                 self.may_be_deferred(x) and not any(map(writes, ast.walk(value)))
             ):
+                self.reused.discard(x.id)
                 return [ast.Expr(_step("assign", node, [self.hold(value), x, self.index(index)]))]
         blocks = {name: x for name, x in ast.iter_fields(node) if name in _BLOCKS}
         for name in blocks:  # They are set aside, so that only the statement's own line is looked at.
@@ -285,7 +316,7 @@ class _Rewriter(ast.NodeTransformer):
             name = node.target.id  # type: ignore[union-attr]
             settled = _step("settle", node, [ast.Name(name, ast.Load())])
             before.append(ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], settled), node))
-        if isinstance(node, ast.Assign) and self.variables(node):
+        if self.variables(node):
             node.value = self.hold(node.value)
             names = [x for x in dict.fromkeys(self.variables(node)) if x in self.deferred]
             keywords = [ast.keyword(x, ast.Name(x, ast.Load())) for x in names]
@@ -293,7 +324,7 @@ class _Rewriter(ast.NodeTransformer):
         else:
             self.generic_visit(node)
         for name, statements in blocks.items():
-            setattr(node, name, self.block(statements))
+            setattr(node, name, self.block(statements, later))
         if isinstance(node, (ast.With, ast.For)):  # The context's exit comes next, or the iterator's code.
             node.body.append(finish)
         return [*before, node, *after]

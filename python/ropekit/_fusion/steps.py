@@ -78,6 +78,10 @@ class Steps:
     def helper(self, function: Any) -> Any:
         return self.helpers.get(function, function)
 
+    def shared(self, x: Any) -> Any:
+        """Takes a value that is read again. Its whole gradient must pass through it, for hooks to see."""
+        return self.settle(x) if torch.is_grad_enabled() else x
+
     def like(self, x: Any) -> Any:
         """Gives a tensor with the shape, the dtype and the device that `x` has or will have."""
         return x.due.like() if _is_due(x) else self.settle(x)

@@ -90,10 +90,6 @@ class Layer(nn.Module):
 
         return apply_rotary(self.norm(x), angles[:, :2])
 
-    def with_the_norm_used_twice(self, x, angles):
-        q = self.norm(x)
-        return apply_rope(q, angles) + q
-
     def after_cached_keys(self, x, angles):
         return torch.cat([x, apply_rope(self.norm(x), angles)], dim=1)
 
@@ -108,21 +104,6 @@ class Layer(nn.Module):
         with torch.no_grad():
             q = apply_rope(self.norm(x), angles)
         return q * x
-
-    def with_the_norm_used_after_a_write(self, x, angles):
-        x = x.clone()
-        q = self.norm(x)
-        turned = apply_rope(q, angles)
-        if not torch.is_grad_enabled():
-            x.zero_()
-        return turned + q
-
-    def with_the_norm_used_without_a_gradient(self, x, angles):
-        q = self.norm(x)
-        turned = apply_rope(q, angles)
-        with torch.no_grad():
-            largest = q.amax()
-        return turned + q / largest
 
     def with_the_input_lent_to_a_module(self, x, angles):
         x = x.clone()
@@ -143,6 +124,25 @@ class Layer(nn.Module):
         x = x.clone()
         q, other = self.norm(x), (x.clone() if torch.is_grad_enabled() else x).add_(1)
         return apply_rope(q + 0, angles) + other
+
+    def with_the_norm_used_twice(self, x, angles):
+        q = self.norm(x)
+        return apply_rope(q, angles) + q
+
+    def with_the_norm_used_after_a_write(self, x, angles):
+        x = x.clone()
+        q = self.norm(x)
+        turned = apply_rope(q, angles)
+        if not torch.is_grad_enabled():
+            x.zero_()
+        return turned + q
+
+    def with_the_norm_used_without_a_gradient(self, x, angles):
+        q = self.norm(x)
+        turned = apply_rope(q, angles)
+        with torch.no_grad():
+            largest = q.amax()
+        return turned + q / largest
 
     def with_the_result_lent_to_a_module(self, x, angles):
         q = self.norm(x)
@@ -304,6 +304,17 @@ class Stateful(nn.Module):
         torch.set_grad_enabled(was_enabled)
         return q / largest
 
+    def read_late_by_a_lambda(self, x, angles):
+        q = self.norm(self.project(x))
+        later = lambda: q.square()  # noqa: E731
+        turned = apply_rope(q, angles)
+        self.project(x.square())
+        return turned + later()
+
+    def with_the_norm_returned(self, x, angles):
+        q = self.norm(x)
+        return apply_rope(q, angles), q
+
     def beside_a_function(self, x, angles):
         q, k = self.norm(x), self.norm(x.square())
         return apply_rope(nn.functional.relu(q) * k, angles)
@@ -323,7 +334,7 @@ def test_a_call_may_change_the_table_between_two_rotations():
     [
         *("lent_to_a_module", "with_one_workspace", "after_the_rotation", "with_the_weight_changed"),
         *("never_rotated", "from_a_generator", "beside_a_linear_layer", "in_a_loop_that_continues"),
-        *("through_a_view_of_a_used_norm", "with_a_global_looked_up"),
+        *("through_a_view_of_a_used_norm", "with_a_global_looked_up", "read_late_by_a_lambda"),
     ],
 )
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -337,6 +348,15 @@ def test_other_code_may_overwrite_what_has_been_put_off(method, mode, compiled):
         arguments = torch.randn(2, TOKENS, HEADS, CHANNELS), torch.randn(TOKENS, CHANNELS // 2)
         got = (torch.compile(fused, fullgraph=True, backend="aot_eager") if compiled else fused)(*arguments)
         torch.testing.assert_close(got, getattr(stock, method)(*arguments))
+
+
+def test_a_norm_that_the_layer_hands_out_gets_the_gradient_of_its_rotation():
+    def gradient(layer):
+        turned, q = layer.with_the_norm_returned(x, angles)
+        return torch.autograd.grad(turned.sum() + q.sum(), q)
+
+    layer, x, angles = Stateful(), torch.randn(2, TOKENS, HEADS, CHANNELS), torch.randn(TOKENS, 4)
+    torch.testing.assert_close(gradient(layer), gradient(patch(layer)))
 
 
 def test_a_rotation_keeps_the_grad_mode_of_its_own_line():
