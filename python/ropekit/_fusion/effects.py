@@ -14,6 +14,8 @@ _BUILTINS = {
     *("bool", "float", "getattr", "globals", "hasattr", "int", "isinstance", "len", "list", "locals", "max"),
     *("min", "range", "slice", "super", "tuple", "type", "zip"),
 }
+_PLAIN = (Tensor, nn.Parameter, dict, list, nn.ModuleList)
+_IMMUTABLE = (tuple, str, int, float, torch.SymInt, torch.SymFloat)
 
 
 def callee(node: ast.AST) -> str:
@@ -46,6 +48,30 @@ def is_named_as_reading(call: ast.Call, variables: Collection[str]) -> bool:
             is_op = hasattr(torch.ops.aten, name) and inspect.isbuiltin(getattr(torch, name, None))
             return is_op and not (has_options or writes(call))
     return False
+
+
+def lent(node: ast.AST) -> list[tuple[ast.expr, str | None]]:
+    """Lists the values whose classes a node may call into, each with the attribute that it reads, if any."""
+    operands: list[ast.expr] = []
+    match node:
+        case ast.Attribute(value=x, attr=name, ctx=ast.Load()):
+            return [(x, name)]
+        case ast.BinOp(left=x, right=y):
+            operands = [x, y]
+        case ast.UnaryOp(operand=x) | ast.Subscript(value=x) | ast.Starred(value=x, ctx=ast.Load()):
+            operands = [x]
+        case ast.Assign(targets=[ast.Tuple()], value=x):
+            operands = [x]
+        case ast.Call(func=ast.Name(id="list" | "tuple" | "max" | "min"), args=[x]):
+            operands = [x]
+    return [(x, None) for x in operands if not isinstance(x, (ast.Constant, ast.Tuple, ast.Starred))]
+
+
+def has_own_code(x: Any, attribute: str | None) -> bool:
+    """Says whether reading this attribute runs unknown code, or with None, whether an operator may."""
+    if attribute is not None:
+        return isinstance(getattr(type(x), attribute, None), property)
+    return not (x is None or type(x) in _PLAIN or isinstance(x, _IMMUTABLE))
 
 
 def is_plain_linear(function: Any) -> bool:

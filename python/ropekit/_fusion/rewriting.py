@@ -13,7 +13,7 @@ import inspect
 import re
 from collections.abc import Iterable
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ropekit._fusion import effects, source
 from ropekit._fusion.effects import callee, writes
@@ -110,7 +110,7 @@ class _Rewriter(ast.NodeTransformer):
         self.deferred: set[str] = set()
         self.live: set[str] = set()  # What the statement that is being rewritten reads, or a later one.
         self.reused: set[str] = set()  # Those whose present values are read more than once from here on.
-        self.defers_norms = self.defers_rotations = self.rotates = False
+        self.defers_norms = self.defers_rotations = self.rotates = self.has_begun = False
 
     def find_deferred(self, tree: ast.AST, norms: bool, rotations: bool) -> None:
         """Finds each variable that may hold a Deferred at any time, if these calls are put off."""
@@ -257,12 +257,25 @@ class _Rewriter(ast.NodeTransformer):
                 self.generic_visit(node)
                 node.func = _step("helper", node, [node.func])
                 return self.guarded(node)
-            case ast.Call():
-                node.func, node.args = self.visit(node.func), self.arguments(node)
+            case ast.Call(func=function):
+                is_method = isinstance(function, ast.Attribute)  # Its guard is that of the call.
+                node.func = (
+                    cast(ast.expr, self.generic_visit(function)) if is_method else self.visit(function)
+                )
+                node.args = self.arguments(node)
                 node.keywords = [self.visit(x) for x in node.keywords]
-                return self.guarded(node)
+                return self.guarded(self.lending(node))
             case _:
-                self.generic_visit(node)
+                self.lending(self.generic_visit(node))
+        return node
+
+    def lending(self, node: Any) -> Any:
+        """Guards a property, an operator or an iterator, from the first line that may put something off."""
+        for value, attribute in effects.lent(node) if self.has_begun else ():
+            step = _step("lend", value, [self.unused(), value, ast.Constant(attribute)])
+            for name, x in ast.iter_fields(node):
+                if x is value or x == [value]:
+                    setattr(node, name, step if x is value else [step])
         return node
 
     def guarded(self, node: ast.Call) -> ast.Call:
@@ -289,6 +302,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def statement(self, node: Any, later: set[str]) -> list[Any]:
         """Nothing stays deferred across a write, or across a change of context such as `no_grad`."""
+        self.has_begun |= any(map(self.may_be_deferred, ast.walk(node)))
         reads = self.reads(node)
         self.live = later.union(reads)
         self.reused = later.difference(self.variables(node)) | {x for x in reads if reads.count(x) > 1}
@@ -318,11 +332,12 @@ class _Rewriter(ast.NodeTransformer):
             before.append(ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], settled), node))
         if self.variables(node):
             node.value = self.hold(node.value)
+            self.lending(node)
             names = [x for x in dict.fromkeys(self.variables(node)) if x in self.deferred]
             keywords = [ast.keyword(x, ast.Name(x, ast.Load())) for x in names]
             after = [ast.Expr(_step("bound", node, [], keywords))] if names else []
         else:
-            self.generic_visit(node)
+            self.lending(self.generic_visit(node))
         for name, statements in blocks.items():
             setattr(node, name, self.block(statements, later))
         if isinstance(node, (ast.With, ast.For)):  # The context's exit comes next, or the iterator's code.

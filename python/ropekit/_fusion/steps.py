@@ -112,6 +112,13 @@ class Steps:
             return getattr(owner, name)(*args, **kwargs)
         return self.call(unused, getattr(owner, name), *args, **kwargs)
 
+    def lend(self, unused: Sequence[str], x: Any, attribute: str | None) -> Any:
+        """Passes on a value that is about to meet an operator, to be unpacked, or to have an attribute read."""
+        if not effects.has_own_code(x, attribute):
+            return x
+        self.finish(unused)
+        return self.settle(x)
+
     def _protect(self, unused: Sequence[str]) -> None:
         """Comes before an unknown module, and keeps each norm for its rotation."""
         for x in self._still_needed(unused):
@@ -215,7 +222,7 @@ class Steps:
     def item(self, x: Any, index: Any) -> Any:
         if _is_due(x) and (span := x.due.span(index)) is not None:
             return self._defer(x.due.cut(*span), lambda value: value[index], [x])
-        return (x if type(x) is tuple else self.settle(x))[index]
+        return self.lend((), x if type(x) is tuple else self.settle(x), None)[index]
 
     def assign(self, value: Any, x: Any, index: Any) -> None:
         """Follows `q[:, text:] = rotate(q[:, text:])`, which leaves the text with its norm alone."""

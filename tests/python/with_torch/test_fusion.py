@@ -90,6 +90,10 @@ class Layer(nn.Module):
 
         return apply_rotary(self.norm(x), angles[:, :2])
 
+    def stacked_and_unpacked(self, x, angles):
+        q, k = apply_rope(self.norm(x), angles)
+        return q * k
+
     def after_cached_keys(self, x, angles):
         return torch.cat([x, apply_rope(self.norm(x), angles)], dim=1)
 
@@ -304,6 +308,30 @@ class Stateful(nn.Module):
         torch.set_grad_enabled(was_enabled)
         return q / largest
 
+    @property
+    def cleared(self):
+        return self.workspace.zero_()
+
+    def __mul__(self, factor):
+        return self.workspace.mul_(factor)
+
+    __getitem__ = __mul__
+
+    def by_a_property(self, x, angles):
+        return apply_rope(self.norm(self.project(x)), angles + self.cleared.sum())
+
+    def by_an_operator(self, x, angles):
+        q = self.norm(self.project(x))
+        k = self.norm(self * -2)
+        v = self[-3]
+        return apply_rope(q, angles) - apply_rope(k, angles) + v
+
+    def by_unpacking(self, x, angles):
+        projections = self.each_projection(x)
+        q = self.norm(next(projections))
+        (k,) = projections
+        return apply_rope(q, angles) + k
+
     def read_late_by_a_lambda(self, x, angles):
         q = self.norm(self.project(x))
         later = lambda: q.square()  # noqa: E731
@@ -334,7 +362,8 @@ def test_a_call_may_change_the_table_between_two_rotations():
     [
         *("lent_to_a_module", "with_one_workspace", "after_the_rotation", "with_the_weight_changed"),
         *("never_rotated", "from_a_generator", "beside_a_linear_layer", "in_a_loop_that_continues"),
-        *("through_a_view_of_a_used_norm", "with_a_global_looked_up", "read_late_by_a_lambda"),
+        *("through_a_view_of_a_used_norm", "read_late_by_a_lambda"),
+        *("by_a_property", "by_an_operator", "by_unpacking"),
     ],
 )
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -359,8 +388,9 @@ def test_a_norm_that_the_layer_hands_out_gets_the_gradient_of_its_rotation():
     torch.testing.assert_close(gradient(layer), gradient(patch(layer)))
 
 
-def test_a_rotation_keeps_the_grad_mode_of_its_own_line():
-    assert len(fused_norms(Stateful(), "with_gradients_switched_off")) == 1
+@pytest.mark.parametrize("method", ["with_gradients_switched_off", "with_a_global_looked_up"])
+def test_a_line_keeps_its_grad_mode_and_its_globals(method):
+    assert len(fused_norms(Stateful(), method)) == 1
 
 
 def test_a_norm_stays_fused_across_an_unknown_module_and_is_copied_only_there():
