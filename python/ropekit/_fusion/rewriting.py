@@ -330,10 +330,10 @@ class _Rewriter(ast.NodeTransformer):
             name = node.target.id  # type: ignore[union-attr]
             settled = _step("settle", node, [ast.Name(name, ast.Load())])
             before.append(ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], settled), node))
-        if self.variables(node):
+        if variables := self.variables(node):
             node.value = self.hold(node.value)
             self.lending(node)
-            names = [x for x in dict.fromkeys(self.variables(node)) if x in self.deferred]
+            names = [x for x in dict.fromkeys(variables) if x in self.deferred]
             keywords = [ast.keyword(x, ast.Name(x, ast.Load())) for x in names]
             after = [ast.Expr(_step("bound", node, [], keywords))] if names else []
         else:

@@ -343,6 +343,14 @@ class Stateful(nn.Module):
         q = self.norm(x)
         return apply_rope(q, angles), q
 
+    def rotated_together(self, x, angles):
+        def apply_rotary(q, k, angles):
+            return apply_rope(q, angles), apply_rope(k, angles)
+
+        q, k = self.norm(x), self.norm(x.square())
+        q, k = apply_rotary(q, k, angles)
+        return attend(self.activation(x + 1), q, k)
+
     def beside_a_function(self, x, angles):
         q, k = self.norm(x), self.norm(x.square())
         return apply_rope(nn.functional.relu(q) * k, angles)
@@ -391,6 +399,15 @@ def test_a_norm_that_the_layer_hands_out_gets_the_gradient_of_its_rotation():
 @pytest.mark.parametrize("method", ["with_gradients_switched_off", "with_a_global_looked_up"])
 def test_a_line_keeps_its_grad_mode_and_its_globals(method):
     assert len(fused_norms(Stateful(), method)) == 1
+
+
+def test_a_norm_that_is_fused_is_neither_copied_nor_computed_again():
+    layer, x, angles = patch(Stateful()), torch.randn(2, TOKENS, HEADS, CHANNELS), torch.randn(TOKENS, 4)
+    layer.rotated_together(x, angles)  # The first call probes.
+    with torch.no_grad(), torch.profiler.profile(record_shapes=True) as profile:
+        layer.rotated_together(x, angles)
+    whole = {e.name for e in profile.events() if e.input_shapes[:1] == [[*x.shape]]}
+    assert not whole & {"aten::clone", "aten::layer_norm"}
 
 
 def test_a_norm_stays_fused_across_an_unknown_module_and_is_copied_only_there():
