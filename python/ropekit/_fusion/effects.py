@@ -10,9 +10,11 @@ from torch import Tensor, nn
 
 from ropekit._fusion.norms import is_hooked
 
+# These see their caller's variables, so they must be called from its frame, and find tensors there.
+FRAME_READERS = {"breakpoint", "eval", "exec", "locals", "vars"}
 _BUILTINS = {
-    *("bool", "float", "getattr", "globals", "hasattr", "int", "isinstance", "len", "list", "locals", "max"),
-    *("min", "range", "slice", "super", "tuple", "type", "zip"),
+    *("bool", "float", "getattr", "globals", "hasattr", "int", "isinstance", "len", "list", "max", "min"),
+    *("range", "slice", "super", "tuple", "type", "zip", *FRAME_READERS),
 }
 _PLAIN = (Tensor, nn.Parameter, dict, list, nn.ModuleList)
 _IMMUTABLE = (tuple, str, int, float, torch.SymInt, torch.SymFloat)

@@ -8,6 +8,7 @@ Names only choose which calls are probed. A call that is not what its name sugge
 """
 
 import ast
+import dis
 import functools
 import inspect
 import re
@@ -106,6 +107,8 @@ class _Rewriter(ast.NodeTransformer):
         # A nested function is not rewritten, so what it sees must be settled. And if it sees anything, it
         # cannot be probed apart from this call.
         self.may_hold = self.locals - {name for x in nested for name in x.co_freevars}
+        if any(x.opname == "LOAD_GLOBAL" and x.argval in effects.FRAME_READERS for x in dis.Bytecode(code)):
+            self.may_hold = set()
         self.closures = {x.co_name for x in nested if x.co_freevars}
         self.deferred: set[str] = set()
         self.live: set[str] = set()  # What the statement that is being rewritten reads, or a later one.

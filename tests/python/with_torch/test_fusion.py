@@ -181,6 +181,10 @@ class Layer(nn.Module):
     def in_a_comprehension(self, x, angles):
         return sum(apply_rope(q, angles) for q in [self.norm(x)])
 
+    def looked_up_by_name(self, x, angles):
+        q = self.norm(x)
+        return apply_rope(q, angles) + locals()["q"].square() + eval("q")
+
     def with_the_channels_mixed_up(self, x, angles):
         return apply_rope(self.norm(x).transpose(2, 3).reshape(x.shape), angles)
 
