@@ -13,7 +13,7 @@ import re
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
@@ -21,12 +21,11 @@ import diffusers
 import torch
 from torch import Tensor, nn
 
+from outputs import TOLERANCE, change, tensors_in
 from ropekit import Rope
 from ropekit._fusion import rotations
 from ropekit.diffusers import patch
 from tiny_diffusers_models import inputs_for, tiny_model
-
-TOLERANCE = 1e-4  # The largest change in an output or a gradient, as a share of its largest value.
 
 
 def rotating_classes() -> list[str]:
@@ -40,14 +39,6 @@ def rotating_classes() -> list[str]:
         and "MultiControlNet" not in name
         and re.search(r"rotary|rope\b|freqs_cis", inspect.getsource(sys.modules[kind.__module__]), re.I)
     )
-
-
-def tensors_in(output: object) -> Iterator[Tensor]:
-    if isinstance(output, Tensor) and output.is_floating_point():
-        yield output
-    elif isinstance(output, (Mapping, tuple, list)):
-        for value in output.values() if isinstance(output, Mapping) else output:
-            yield from tensors_in(value)
 
 
 def runner(model: nn.Module) -> Callable[[], list[Tensor]]:
@@ -76,12 +67,6 @@ def runner(model: nn.Module) -> Callable[[], list[Tensor]]:
         else:
             return run
     raise ValueError(max(errors)[1])
-
-
-def change(got: list[Tensor], want: list[Tensor]) -> float:
-    return float(
-        torch.stack([(a - b).abs().max() / b.abs().max() for a, b in zip(got, want, strict=True)]).max()
-    )
 
 
 def survey(name: str) -> tuple[str, str]:

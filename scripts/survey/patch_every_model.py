@@ -12,7 +12,7 @@ import json
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -21,14 +21,13 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from outputs import TOLERANCE, change, tensors_in
 from ropekit import Rope
 from ropekit._transformers import following, rotary
 from ropekit._transformers.angles import Rotation
 from ropekit.transformers import patch
 from tiny_models import inputs_for, model_class, tiny_model
 
-# The largest change in an output, as a share of its largest value. The stock angles are rounded to float32.
-TOLERANCE = 1e-4
 ROTATION = re.compile(r"Rotary|Rope|RoPE|apply_rotary")
 
 
@@ -51,14 +50,6 @@ def rotates(model: nn.Module) -> bool:
     return False
 
 
-def tensors_in(output: object) -> Iterator[Tensor]:
-    if isinstance(output, Tensor) and output.is_floating_point():
-        yield output.detach()
-    elif isinstance(output, (Mapping, tuple, list)):
-        for value in output.values() if isinstance(output, Mapping) else output:
-            yield from tensors_in(value)
-
-
 @contextlib.contextmanager
 def calls_recorded() -> Iterator[set[nn.Module]]:
     called: set[nn.Module] = set()
@@ -71,7 +62,7 @@ def runner(model: nn.Module) -> Callable[[], list[Tensor]]:
 
     def run(part: nn.Module, inputs: dict[str, Any]) -> list[Tensor]:
         torch.manual_seed(0)
-        return list(tensors_in(part(**inputs)))
+        return [x.detach() for x in tensors_in(part(**inputs))]
 
     runs, errors, covered, called = [], [], set(), set()
     for part in model.modules():
@@ -92,12 +83,6 @@ def runner(model: nn.Module) -> Callable[[], list[Tensor]]:
     if not runs:
         raise errors[0] if errors else ValueError("no part of it takes inputs that this script makes")
     return lambda: [output for part, inputs in runs for output in run(part, inputs)]
-
-
-def change(got: list[Tensor], want: list[Tensor]) -> float:
-    pairs = [(a[b.isfinite()], b[b.isfinite()]) for a, b in zip(got, want, strict=True) if b.isfinite().any()]
-    shares = [(a - b).abs().max() / b.abs().max().clamp(min=1e-30) for a, b in pairs]
-    return float(torch.stack(shares).max())
 
 
 def survey(model_type: str) -> tuple[str, str]:
