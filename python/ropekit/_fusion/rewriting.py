@@ -124,7 +124,7 @@ class _Rewriter(ast.NodeTransformer):
                 self.deferred.update(self.variables(node))
 
     def reads(self, node: ast.AST) -> list[str]:
-        """Lists a variable each time that its values are read. A rotation reads its operand once."""
+        """Lists a variable each time that its values are read. A rotation or a `cat` counts once."""
         match node:
             case ast.Name(id=name, ctx=ast.Load()):
                 return [name]
@@ -135,7 +135,8 @@ class _Rewriter(ast.NodeTransformer):
             case ast.Call(func=x, args=[ast.Name()]) if callee(node) == "type_as":
                 return self.reads(x)
         names = [name for x in ast.iter_child_nodes(node) for name in self.reads(x)]
-        return list(set(names)) if isinstance(node, ast.BinOp) and self.operand(node) else names
+        is_one_step = callee(node) == "cat" or self.operand(node) is not None
+        return list(set(names)) if is_one_step else names
 
     def needs(self, statements: list[Any]) -> set[str]:
         """Finds the variables that these statements may read before they bind them."""

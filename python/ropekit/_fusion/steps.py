@@ -113,7 +113,7 @@ class Steps:
         return self.call(unused, getattr(owner, name), *args, **kwargs)
 
     def lend(self, unused: Sequence[str], x: Any, attribute: str | None) -> Any:
-        """Passes on a value that is about to meet an operator, to be unpacked, or to have an attribute read."""
+        """Passes on a value that will now meet an operator, be unpacked, or have an attribute read."""
         if not effects.has_own_code(x, attribute):
             return x
         self.finish(unused)

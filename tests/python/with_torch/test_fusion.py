@@ -355,6 +355,10 @@ class Stateful(nn.Module):
         q, k = apply_rotary(q, k, angles)
         return attend(self.activation(x + 1), q, k)
 
+    def cut_and_joined_again(self, x, angles):
+        q = self.norm(x)
+        return torch.cat([apply_rope(q[:, :2], angles[:2]), q[:, 2:]], dim=1)
+
     def beside_a_function(self, x, angles):
         q, k = self.norm(x), self.norm(x.square())
         return apply_rope(nn.functional.relu(q) * k, angles)
@@ -403,6 +407,10 @@ def test_a_norm_that_the_layer_hands_out_gets_the_gradient_of_its_rotation():
 @pytest.mark.parametrize("method", ["with_gradients_switched_off", "with_a_global_looked_up"])
 def test_a_line_keeps_its_grad_mode_and_its_globals(method):
     assert len(fused_norms(Stateful(), method)) == 1
+
+
+def test_two_slices_of_one_norm_stay_fused_in_training():
+    assert [type(x) for x in fused_norms(Stateful(), "cut_and_joined_again")] == [LayerNorm, LayerNorm]
 
 
 def test_a_norm_that_is_fused_is_neither_copied_nor_computed_again():
