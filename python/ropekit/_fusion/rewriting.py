@@ -14,7 +14,7 @@ import inspect
 import re
 from collections.abc import Iterable
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from ropekit._fusion import effects, source
 from ropekit._fusion.effects import callee, writes
@@ -252,7 +252,7 @@ class _Rewriter(ast.NodeTransformer):
         if self.may_be_deferred(node) and not isinstance(node, ast.Tuple):
             return _step("settle", node, [self.hold(node)])
         match node:
-            case ast.FunctionDef() | ast.ClassDef():
+            case ast.FunctionDef() | ast.ClassDef() | ast.pattern():
                 return node
             case ast.Attribute(value=x, attr=name, ctx=ast.Load()) if name in _METADATA:
                 node.value = self.like(x)
@@ -262,10 +262,10 @@ class _Rewriter(ast.NodeTransformer):
                 node.func = _step("helper", node, [node.func])
                 return self.guarded(node)
             case ast.Call(func=function):
-                is_method = isinstance(function, ast.Attribute)  # Its guard is that of the call.
-                node.func = (
-                    cast(ast.expr, self.generic_visit(function)) if is_method else self.visit(function)
-                )
+                if isinstance(function, ast.Attribute) and function.attr not in _METADATA:
+                    function.value = self.visit(function.value)  # The call's guard covers the method.
+                else:
+                    node.func = self.visit(function)
                 node.args = self.arguments(node)
                 node.keywords = [self.visit(x) for x in node.keywords]
                 return self.guarded(self.lending(node))

@@ -90,6 +90,13 @@ class Layer(nn.Module):
 
         return apply_rotary(self.norm(x), angles[:, :2])
 
+    def asked_for_its_size(self, x, angles):
+        q = self.norm(x)
+        match angles[: q.size(1)]:
+            case torch.Tensor() as table:
+                angles = table
+        return apply_rope(q, angles)
+
     def stacked_and_unpacked(self, x, angles):
         q, k = apply_rope(self.norm(x), angles)
         return q * k
