@@ -90,9 +90,16 @@ class Layer(nn.Module):
 
         return apply_rotary(self.norm(x), angles[:, :2])
 
-    def with_the_norm_used_twice(self, x, angles):
+    def asked_for_its_size(self, x, angles):
         q = self.norm(x)
-        return apply_rope(q, angles) + q
+        match angles[: q.size(1)]:
+            case torch.Tensor() as table:
+                angles = table
+        return apply_rope(q, angles)
+
+    def stacked_and_unpacked(self, x, angles):
+        q, k = apply_rope(self.norm(x), angles)
+        return q * k
 
     def after_cached_keys(self, x, angles):
         return torch.cat([x, apply_rope(self.norm(x), angles)], dim=1)
@@ -108,21 +115,6 @@ class Layer(nn.Module):
         with torch.no_grad():
             q = apply_rope(self.norm(x), angles)
         return q * x
-
-    def with_the_norm_used_after_a_write(self, x, angles):
-        x = x.clone()
-        q = self.norm(x)
-        turned = apply_rope(q, angles)
-        if not torch.is_grad_enabled():
-            x.zero_()
-        return turned + q
-
-    def with_the_norm_used_without_a_gradient(self, x, angles):
-        q = self.norm(x)
-        turned = apply_rope(q, angles)
-        with torch.no_grad():
-            largest = q.amax()
-        return turned + q / largest
 
     def with_the_input_lent_to_a_module(self, x, angles):
         x = x.clone()
@@ -143,6 +135,25 @@ class Layer(nn.Module):
         x = x.clone()
         q, other = self.norm(x), (x.clone() if torch.is_grad_enabled() else x).add_(1)
         return apply_rope(q + 0, angles) + other
+
+    def with_the_norm_used_twice(self, x, angles):
+        q = self.norm(x)
+        return apply_rope(q, angles) + q
+
+    def with_the_norm_used_after_a_write(self, x, angles):
+        x = x.clone()
+        q = self.norm(x)
+        turned = apply_rope(q, angles)
+        if not torch.is_grad_enabled():
+            x.zero_()
+        return turned + q
+
+    def with_the_norm_used_without_a_gradient(self, x, angles):
+        q = self.norm(x)
+        turned = apply_rope(q, angles)
+        with torch.no_grad():
+            largest = q.amax()
+        return turned + q / largest
 
     def with_the_result_lent_to_a_module(self, x, angles):
         q = self.norm(x)
@@ -176,6 +187,10 @@ class Layer(nn.Module):
 
     def in_a_comprehension(self, x, angles):
         return sum(apply_rope(q, angles) for q in [self.norm(x)])
+
+    def looked_up_by_name(self, x, angles):
+        q = self.norm(x)
+        return apply_rope(q, angles) + locals()["q"].square() + eval("q")
 
     def with_the_channels_mixed_up(self, x, angles):
         return apply_rope(self.norm(x).transpose(2, 3).reshape(x.shape), angles)
@@ -280,6 +295,81 @@ class Stateful(nn.Module):
             q, k = k, self.norm(projection)
         return apply_rope(q, angles) - apply_rope(k, angles)
 
+    def in_a_loop_that_continues(self, x, angles):
+        q = k = x
+        for projection in self.each_projection(x):
+            q, k = k, self.norm(projection)
+            continue
+        return apply_rope(q, angles) - apply_rope(k, angles)
+
+    def through_a_view_of_a_used_norm(self, x, angles):
+        q = self.norm(x)
+        view, first = q.view(x.shape), q[0]
+        view[:, 1:] = apply_rope(view[:, 1:], angles[1:])
+        return first + view
+
+    def with_a_global_looked_up(self, x, angles):
+        return apply_rope(self.norm(x), angles) * globals()["HEADS"]
+
+    def with_gradients_switched_off(self, x, angles):
+        q = apply_rope(self.norm(x), angles)
+        was_enabled = torch.is_grad_enabled()
+        torch.set_grad_enabled(False)
+        largest = q.amax()
+        torch.set_grad_enabled(was_enabled)
+        return q / largest
+
+    @property
+    def cleared(self):
+        return self.workspace.zero_()
+
+    def __mul__(self, factor):
+        return self.workspace.mul_(factor)
+
+    __getitem__ = __mul__
+
+    def by_a_property(self, x, angles):
+        return apply_rope(self.norm(self.project(x)), angles + self.cleared.sum())
+
+    def by_an_operator(self, x, angles):
+        q = self.norm(self.project(x))
+        k = self.norm(self * -2)
+        v = self[-3]
+        return apply_rope(q, angles) - apply_rope(k, angles) + v
+
+    def by_unpacking(self, x, angles):
+        projections = self.each_projection(x)
+        q = self.norm(next(projections))
+        (k,) = projections
+        return apply_rope(q, angles) + k
+
+    def read_late_by_a_lambda(self, x, angles):
+        q = self.norm(self.project(x))
+        later = lambda: q.square()  # noqa: E731
+        turned = apply_rope(q, angles)
+        self.project(x.square())
+        return turned + later()
+
+    def with_the_norm_returned(self, x, angles):
+        q = self.norm(x)
+        return apply_rope(q, angles), q
+
+    def rotated_together(self, x, angles):
+        def apply_rotary(q, k, angles):
+            return apply_rope(q, angles), apply_rope(k, angles)
+
+        q, k = self.norm(x), self.norm(x.square())
+        q, k = apply_rotary(q, k, angles)
+        return attend(self.activation(x + 1), q, k)
+
+    def cut_and_joined_again(self, x, angles):
+        q = self.norm(x)
+        return torch.cat([apply_rope(q[:, :2], angles[:2]), q[:, 2:]], dim=1)
+
+    def beside_a_function(self, x, angles):
+        q, k = self.norm(x), self.norm(x.square())
+        return apply_rope(nn.functional.relu(q) * k, angles)
+
     def beside_a_linear_layer(self, x, angles):
         q = self.norm(self.project(x))
         v = self.linear(x).unflatten(-1, (2, -1)).flatten(-2)
@@ -294,7 +384,9 @@ def test_a_call_may_change_the_table_between_two_rotations():
     "method",
     [
         *("lent_to_a_module", "with_one_workspace", "after_the_rotation", "with_the_weight_changed"),
-        *("never_rotated", "from_a_generator", "beside_a_linear_layer"),
+        *("never_rotated", "from_a_generator", "beside_a_linear_layer", "in_a_loop_that_continues"),
+        *("through_a_view_of_a_used_norm", "read_late_by_a_lambda"),
+        *("by_a_property", "by_an_operator", "by_unpacking"),
     ],
 )
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -310,15 +402,42 @@ def test_other_code_may_overwrite_what_has_been_put_off(method, mode, compiled):
         torch.testing.assert_close(got, getattr(stock, method)(*arguments))
 
 
-def test_a_norm_stays_fused_across_unknown_code_and_is_copied_only_there():
-    def copies():
+def test_a_norm_that_the_layer_hands_out_gets_the_gradient_of_its_rotation():
+    def gradient(layer):
+        turned, q = layer.with_the_norm_returned(x, angles)
+        return torch.autograd.grad(turned.sum() + q.sum(), q)
+
+    layer, x, angles = Stateful(), torch.randn(2, TOKENS, HEADS, CHANNELS), torch.randn(TOKENS, 4)
+    torch.testing.assert_close(gradient(layer), gradient(patch(layer)))
+
+
+@pytest.mark.parametrize("method", ["with_gradients_switched_off", "with_a_global_looked_up"])
+def test_a_line_keeps_its_grad_mode_and_its_globals(method):
+    assert len(fused_norms(Stateful(), method)) == 1
+
+
+def test_two_slices_of_one_norm_stay_fused_in_training():
+    assert [type(x) for x in fused_norms(Stateful(), "cut_and_joined_again")] == [LayerNorm, LayerNorm]
+
+
+def test_a_norm_that_is_fused_is_neither_copied_nor_computed_again():
+    layer, x, angles = patch(Stateful()), torch.randn(2, TOKENS, HEADS, CHANNELS), torch.randn(TOKENS, 4)
+    layer.rotated_together(x, angles)  # The first call probes.
+    with torch.no_grad(), torch.profiler.profile(record_shapes=True) as profile:
+        layer.rotated_together(x, angles)
+    whole = {e.name for e in profile.events() if e.input_shapes[:1] == [[*x.shape]]}
+    assert not whole & {"aten::clone", "aten::layer_norm"}
+
+
+def test_a_norm_stays_fused_across_an_unknown_module_and_is_copied_only_there():
+    def copies(method="beside_a_linear_layer"):
         with torch.no_grad(), torch.profiler.profile(record_shapes=True) as profile:
-            layer.beside_a_linear_layer(x, angles)
+            getattr(layer, method)(x, angles)
         return sum(e.name == "aten::clone" and e.input_shapes[0] == [*x.shape] for e in profile.events())
 
     layer, x, angles = patch(Stateful()), torch.randn(2, TOKENS, HEADS, CHANNELS), torch.randn(TOKENS, 4)
     copies()  # The first call probes.
-    assert copies() == 0
+    assert copies() == copies("beside_a_function") == 0
     layer.linear.register_forward_hook(lambda *_: None)
     assert copies() == 1
     layer.project = torch.clone
