@@ -1,7 +1,7 @@
-"""What a call gets by default from Python: the caller's threads, and a small call's cost beside torch's least.
+"""What a call from Python gets by default: the caller's threads, and a small call's cost.
 
-The input has 32 + 8 heads of 128 in bfloat16, or float16 for NumPy. The two calls of a row take turns, and the
-median time on the wall counts.
+The input has 32 + 8 heads of 128 in bfloat16, or float16 for NumPy. The two calls of a row take turns, and
+the median time on the wall counts.
 """
 
 import statistics
