@@ -68,7 +68,7 @@ void sum_gradients(const Spec& spec, const GradientRun& run, const Statistics& s
           const auto gradient = at.gradient(head);
           const auto of_gain = gradient * (at.unscaled(statistics, head) * block.all(statistics.scale[head]));
           of_dn.add(block, head, of_gain, at.gain(head));
-          if constexpr (kLayer) of_d.add(block, head, gradient, at.gain(head));
+          if (kLayer) of_d.add(block, head, gradient, at.gain(head));
           if constexpr (kAcrossHeads) add_to(run.of_weight, head * run.weights.step, of_gain);
           of_weight = of_weight + of_gain;
           of_bias = of_bias + gradient;
