@@ -22,6 +22,23 @@ namespace ropekit {
 // One call of each path of the host back end.
 struct EveryCall {
   void operator()() {
+    usual_calls();
+    widest_norm();
+  }
+
+  // It has a frame of its own, so that the other calls' arguments do not count towards its stack.
+  [[gnu::noinline]] void widest_norm() {
+    const Tensor k(keys.data(), DType::f32, {1, 256, 64}), codes(others.data(), DType::i8, {1, 1, 256, 64});
+    rotate_and_cache(
+        rope,
+        {.k = k,
+         .cache{.k = codes, .k_token_scales = Tensor(ids.data() + 4000, DType::f32, {1, 1, 256})},
+         .slots = Tensor(&slot, DType::i32, {1}),
+         .k_norm = RmsNorm{.gain = Gain::none, .across_heads = true}},
+        Host{});
+  }
+
+  [[gnu::noinline]] void usual_calls() {
     const Tensor k(keys.data(), DType::f32, {5000, 64}), other(others.data(), DType::f32, {5000, 64});
     const Tensor cache(rows.data(), DType::f32, {1, 1, 1, 64}), codes(rows.data(), DType::i8, {1, 1, 1, 64});
     const Tensor slots(&slot, DType::i32, {1}), scales(&scale, DType::f32, {1, 1, 1});

@@ -10,18 +10,23 @@
 namespace ropekit::detail::simd {
 namespace {
 
-// A step has room for the largest norm. It holds Q's weights, then K's, and then the angles as a plain
-// rotation reads them.
-bool fits_one_step(const RotateProblem& problem) {
+// A step's room holds Q's weights, then K's, and then the angles as a plain rotation reads them. The usual
+// one fits any norm of each head, and Wan's two across heads. A wider norm gets a step of its own, with more
+// room.
+constexpr int kUsualRoom = 11 << 10;
+static_assert(kUsualRoom >= 2 * ROPEKIT_MAX_HEAD_DIM + 2 * ROPEKIT_MAX_ROTARY_DIM);
+
+bool fits_usual_room(const RotateProblem& problem) {
   return OperandNorm::floats_for(problem.q) + OperandNorm::floats_for(problem.k) +
              2 * ROPEKIT_MAX_ROTARY_DIM <=
-         OperandNorm::kMostFloats;
+         kUsualRoom;
 }
 
 class FusedStep {
  public:
-  FusedStep(const Spec& spec, const RotateProblem& problem, ropekit_simd simd)
-      : spec_(spec),
+  FusedStep(const Spec& spec, const RotateProblem& problem, ropekit_simd simd, float* room)
+      : free_room_(room),
+        spec_(spec),
         problem_(problem),
         rotator_(spec, problem, simd),
         widen_(element_loops(simd, DType::f32).widen) {
@@ -172,8 +177,7 @@ class FusedStep {
 
   alignas(64) float angles_[ROPEKIT_MAX_ROTARY_DIM];
   alignas(64) float unrounded_[ROPEKIT_MAX_HEAD_DIM];
-  alignas(64) float room_[OperandNorm::kMostFloats];
-  float* free_room_ = room_;
+  float* free_room_;
   const Spec& spec_;
   const RotateProblem& problem_;
   Rotator rotator_;
@@ -184,11 +188,18 @@ class FusedStep {
 };
 
 // It is not inlined, so that the stack never holds two steps.
-[[gnu::noinline]] void run_step(const Spec& spec, const RotateProblem& problem, ropekit_simd simd,
-                                int64_t begin, int64_t end) {
+template <int kRoom>
+[[gnu::noinline]] void run_in_room(const Spec& spec, const RotateProblem& problem, ropekit_simd simd,
+                                   int64_t begin, int64_t end) {
   if (token_bytes(problem) == 0) return;
-  FusedStep step(spec, problem, simd);
+  alignas(64) float room[kRoom];
+  FusedStep step(spec, problem, simd, room);
   for (int64_t token = begin; token < end; ++token) step.run(token);
+}
+
+void run_step(const Spec& spec, const RotateProblem& problem, ropekit_simd simd, int64_t begin, int64_t end) {
+  (fits_usual_room(problem) ? run_in_room<kUsualRoom>
+                            : run_in_room<OperandNorm::kMostFloats>)(spec, problem, simd, begin, end);
 }
 
 // A V with a norm takes the steps of a K that goes only to its cache, with a few pairs that never turn.
@@ -232,7 +243,7 @@ class FusedStep {
 
 void run_fused(const Spec& spec, const RotateProblem& problem, ropekit_simd simd, int64_t begin,
                int64_t end) {
-  const bool share_loops = fits_one_step(problem) && problem.v.norm.order == NormOrder::none &&
+  const bool share_loops = fits_usual_room(problem) && problem.v.norm.order == NormOrder::none &&
                            (problem.k.heads == 0 || problem.k.dim == spec.head_dim);
   (share_loops ? run_step : run_apart)(spec, problem, simd, begin, end);
 }
