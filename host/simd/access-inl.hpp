@@ -202,16 +202,23 @@ HWY_INLINE void store_even_odd(One d, float even, float odd, T* to) {
   store(d, odd, to + 1);
 }
 
-// Copies whole cache lines to memory, without reading them into the caches first. `hwy::FlushStream` must
-// follow.
-template <int kCount, class T>
-HWY_INLINE void stream([[maybe_unused]] const T* from, [[maybe_unused]] T* to) {
+// Copies `kCount` pairs to their place in a slice, without reading it into the caches first. They must be
+// aligned on both sides, the rest of their cache lines must come next, and `hwy::FlushStream` must follow.
+template <bool kInterleaved, int kCount, class T>
+HWY_INLINE void stream_pairs([[maybe_unused]] const T* from, [[maybe_unused]] T* slice,
+                             [[maybe_unused]] int64_t i, [[maybe_unused]] int64_t pairs) {
 #if ROPEKIT_VECTORS
-  const hn::Repartition<uint8_t, Full> d8;
-  HWY_UNROLL(4)
-  for (size_t at = 0; at < kCount * sizeof(T); at += sizeof(Floats<Full>))
-    hn::Stream(hn::Load(d8, reinterpret_cast<const uint8_t*>(from) + at), d8,
-               reinterpret_cast<uint8_t*>(to) + at);
+  constexpr size_t kBytes = (kInterleaved ? 2 : 1) * kCount * sizeof(T);
+  // Each piece is what one store has just written, or the compiler could not keep it in a register.
+  const hn::CappedTag<uint8_t, std::min(kBytes, kLanes * (std::is_same_v<T, BF16> ? 4 : sizeof(T)))> d8;
+  const auto copy = [d8](const T* source, T* to) ROPEKIT_INLINE_LAMBDA {
+    HWY_UNROLL(4)
+    for (size_t at = 0; at < kBytes; at += hn::MaxLanes(d8))
+      hn::Stream(hn::Load(d8, reinterpret_cast<const uint8_t*>(source) + at), d8,
+                 reinterpret_cast<uint8_t*>(to) + at);
+  };
+  copy(from, slice + (kInterleaved ? 2 : 1) * i);
+  if constexpr (!kInterleaved) copy(from + kCount, slice + pairs + i);
 #endif
 }
 

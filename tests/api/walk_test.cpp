@@ -2,6 +2,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <random>
 
 #include "ropekit/detail/minifloat.hpp"
@@ -84,15 +85,17 @@ TEST(Walks, AStreamedOutputHasTheBitsOfAnyOther) {
           return Tensor(data, dtype, {kBytes / size_of(dtype) / kHeads / kDim, kHeads, kDim});
         };
         const RotateArgs forward{.q = heads(input.data()), .q_norm = RmsNorm{.gain = Gain::none}};
-        for (const bool backward : {false, true}) {
-          for (uint16_t* out : {on_a_line, off_a_line}) {
-            if (backward) {
-              rotate_backward(rope, {.forward = forward, .q{forward.q, heads(out)}}, device.backend);
-            } else {
-              rotate(rope, {.q = forward.q, .q_out = heads(out), .q_norm = RmsNorm{.gain = Gain::none}},
-                     device.backend);
-            }
-          }
+        const std::function<void(const Tensor&)> calls[] = {
+            [&](const Tensor& out) { rotate(rope, {.q = forward.q, .q_out = out}, device.backend); },
+            [&](const Tensor& out) {
+              rotate(rope, {.q = forward.q, .q_out = out, .q_norm = forward.q_norm}, device.backend);
+            },
+            [&](const Tensor& out) {
+              rotate_backward(rope, {.forward = forward, .q{forward.q, out}}, device.backend);
+            }};
+        for (const auto& call : calls) {
+          call(heads(on_a_line));
+          call(heads(off_a_line));
           EXPECT_EQ(std::memcmp(on_a_line, off_a_line, kBytes), 0) << device.name << ", " << name(dtype);
         }
       }

@@ -21,7 +21,7 @@ struct HeadRun {
   const float* angles;  // A norm reads cosines and then sines, and a plain rotation reads them arranged.
   int angle_step;
   int count;
-  bool streams = false;  // A norm may write whole heads of the output past the caches.
+  bool streams = false;  // The output's heads are whole cache lines, and may be written past the caches.
 
   template <class T>
   [[nodiscard]] const T* input(int head) const {

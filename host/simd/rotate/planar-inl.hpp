@@ -159,9 +159,7 @@ struct PairBlock {
       if (run.streams) {
         HWY_ALIGN T lines[2 * kCount];  // They stay in registers.
         store_pairs<kInterleaved>(D(), values.x, values.y, lines, 0, kCount);
-        stream<kRun>(lines, to + (kInterleaved ? 2 : 1) * index);
-        if constexpr (!kInterleaved) stream<kRun>(lines + kCount, to + pairs + index);
-        return;
+        return stream_pairs<kInterleaved, kCount>(lines, to, index, pairs);
       }
     }
     fetch(to, run.out_ahead);

@@ -84,7 +84,7 @@ HWY_INLINE void turn_block(B& block, int64_t vector, const Angles& angle) {
 
 // With `kHeld`, a round's heads share their angles, which stay in registers. The run is a copy, which stores
 // cannot alias.
-template <class B, class T, int kPairs, bool kHeld>
+template <class B, class T, int kPairs, bool kHeld, bool kStreams = false>
 HWY_NOINLINE void rotate_rounds(const Spec& spec, const HeadRun run, const Rounds rounds) {
   using D = typename B::D;
   const int64_t pairs = kPairs == kAnySize ? spec.pairs : kPairs;
@@ -102,16 +102,23 @@ HWY_NOINLINE void rotate_rounds(const Spec& spec, const HeadRun run, const Round
         return kHeld ? held[i] : load(D(), angles + head * run.angle_step + i * kLanesOf<D>);
       };
       T* to = reinterpret_cast<T*>(out + head * run.out_step);
+      const T* from = reinterpret_cast<const T*>(in + head * run.in_step);
       walk_slice<B, kPairs>(
-          reinterpret_cast<const T*>(in + head * run.in_step), to, pairs, run,
+          from, kStreams ? from : to, pairs, run,
           [&](auto& block, int64_t vector) ROPEKIT_INLINE_LAMBDA { turn_block(block, vector, angle); },
-          [&](const auto& block, int64_t i) ROPEKIT_INLINE_LAMBDA { block.write(to, i, pairs); });
+          [&](const auto& block, int64_t i) ROPEKIT_INLINE_LAMBDA {
+            if constexpr (kStreams) return block.stream(to, i, pairs);
+            block.write(to, i, pairs);
+          });
     }
   }
 }
 
 template <class B, class T, int kPairs>
 void rotate(const Spec& spec, const HeadRun& run, const Rounds& rounds) {
+  if constexpr (kPairs != kAnySize && kPairs % 32 == 0) {
+    if (run.streams) return rotate_rounds<B, T, kPairs, false, true>(spec, run, rounds);
+  }
   // Only AVX-512 has the registers to spare.
   if constexpr (kLanes == 16 && kPairs != kAnySize &&
                 arranged_vectors<B>(kPairs) * kVectorsOfAngles<B> <= 16) {

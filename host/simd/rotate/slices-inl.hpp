@@ -62,6 +62,14 @@ struct Block {
     }
   }
 
+  // Writes past the caches.
+  template <class T>
+  HWY_INLINE void stream(T* slice, int64_t i, int64_t pairs) const {
+    HWY_ALIGN T own[2 * kPairs];  // It stays in registers.
+    write(own, 0, kPairs);
+    stream_pairs<kNeighbours || kForm == Form::parted, kPairs>(own, slice, i, pairs);
+  }
+
   // Reads two arrays that have an entry for each pair, and follow one another, in the order of the lanes.
   static HWY_INLINE auto read_entries(const float* arrays, int64_t i, int64_t pairs) {
     return Block < kTwins ? Form::twins : Form::halves, D > ::read(arrays, i, pairs);
