@@ -82,4 +82,6 @@ def is_plain_linear(function: Any) -> bool:
 
 
 def is_reading_method(owner: Any, name: str) -> bool:
+    if type(owner) is dict:
+        return name in ("get", "items", "keys", "values")
     return type(owner) is Tensor and not name.endswith("_") and name != "backward"

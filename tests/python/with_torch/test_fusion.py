@@ -97,6 +97,11 @@ class Layer(nn.Module):
                 angles = table
         return apply_rope(q, angles)
 
+    def chosen_from_a_dict(self, x, angles):
+        q = self.norm(x)
+        apply_rotary = {"cpu": apply_rope}.get(q.device.type)
+        return apply_rotary(q, angles)
+
     def stacked_and_unpacked(self, x, angles):
         q, k = apply_rope(self.norm(x), angles)
         return q * k
