@@ -40,7 +40,7 @@ _HUNYUAN_DIT = _IMAGE | {"sample_size": 4, "hidden_size": 176, "use_style_cond_a
 _LTX2 = {"cross_attention_dim": 256, "audio_cross_attention_dim": 128, "rope_type": "split"}
 # What some classes need besides, by a pattern for their names.
 SETTINGS: dict[str, dict[str, Any]] = {
-    "AceStep": {"encoder_hidden_size": WIDTH},
+    "AceStep": {"encoder_hidden_size": WIDTH, "fsq_dim": 256},
     "AnimaText": {"model_dim": WIDTH},
     "AutoencoderSAME": {
         "patch_size": 2,
@@ -190,6 +190,8 @@ def _more_inputs() -> dict[str, dict[str, Any]]:
             "context_latents": normal(TOKENS, 128),
             "refer_audio_order_mask": torch.arange(BATCH),
         },
+        "AceStepAudioTokenDe": {"hidden_states": normal(TOKENS, 256)},
+        "AceStepAudioTokenizer": {"hidden_states": normal(TOKENS, 5, 64)},
         "Allegro": {"image_rotary_emb": (allegro, list(torch.randint(4, (3, 1, TOKENS))))},
         "AnyFlow": {"timestep": by_frame, "r_timestep": by_frame / 2, "chunk_partition": [1, 1]},
         "AutoencoderSAME": {"sample": normal(2, 32)},
@@ -236,6 +238,7 @@ def _more_inputs() -> dict[str, dict[str, Any]]:
             "segment_ids": _ones(BATCH, TOKENS),
             "indicator": torch.randint(4, (BATCH, TOKENS)),
         },
+        "Ideogram46": {"reference_hidden_states": normal(TOKENS, 512)},
         "JoyImageEditPlus": {"hidden_states": normal(TOKENS, 16, 1, 2, 2)},
         "Kandinsky5": {"visual_rope_pos": _grid_positions()},
         "Kandinsky6SR": {"hidden_states": normal(FRAMES, 8, 8, 129)},
