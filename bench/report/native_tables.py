@@ -83,14 +83,15 @@ def image(build: Path) -> str:
     def row(model: str, norm: str, tokens: int, heads: int, dim: int) -> list[str]:
         size = shape(tokens, dim, f"{heads}+{heads}", pairing="interleaved")
         results = (measure(build, f"image/{model.lower()}/{way}/{size}") for way in ("forward", "backward"))
-        return [model, f"{tokens:,}, {heads} x {dim}", norm, *(f"{x['x_copy']:.2f}" for x in results)]
+        ratios = (f"{x['x_copy']:.2f}, {x['x_streaming_copy']:.2f}" for x in results)
+        return [model, f"{tokens:,}, {heads} x {dim}", norm, *ratios]
 
     rows = [
         row("FLUX", "RMS, each head", 4608, 24, 128),
         row("Wan", "RMS, across heads", 32760, 40, 128),
         row("CogVideoX", "Layer", 17550, 48, 64),
     ]
-    return table(["Model", "Tokens, heads", "Norm", "Forward, over `copy`", "Backward"], rows)
+    return table(["Model", "Tokens, heads", "Norm", "Forward", "Backward"], rows)
 
 
 def real_buckets(build: Path) -> str:

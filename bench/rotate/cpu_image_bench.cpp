@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "bench/rotate/cpu_contest.hpp"
+#include "bench/support/passes.hpp"
 
 namespace ropekit::bench {
 namespace {
@@ -32,9 +33,11 @@ void add_image_model(const ImageModel& model, bool backward) {
     }
     const Rope rope = shape.rope();
     const int64_t bytes = work.qk_bytes();
-    const Rival copy{"copy", on_cpu(bytes, [&] { std::memcpy(out.q.data, work.q.data, bytes); })};
+    const std::vector<Rival> copies{
+        {"copy", on_cpu(bytes, [&] { std::memcpy(out.q.data, work.q.data, bytes); })},
+        {"streaming_copy", on_cpu(bytes, [&] { streaming_copy(out.q.data, work.q.data, bytes); })}};
     if (!backward)
-      return contest(state, 2 * bytes, on_cpu(bytes, [&] { rotate(rope, args, Host{}); }), {copy});
+      return contest(state, 2 * bytes, on_cpu(bytes, [&] { rotate(rope, args, Host{}); }), copies);
 
     const Workload upstream(shape, to_host);
     const Buffer sums(DType::f32, {4, channels});
@@ -47,7 +50,7 @@ void add_image_model(const ImageModel& model, bool backward) {
     std::vector<char> scratch(rotate_backward_size(rope, gradients, Host{}));
     gradients.scratch = scratch.data();
     gradients.scratch_bytes = scratch.size();
-    contest(state, 3 * bytes, on_cpu(bytes, [&] { rotate_backward(rope, gradients, Host{}); }), {copy});
+    contest(state, 3 * bytes, on_cpu(bytes, [&] { rotate_backward(rope, gradients, Host{}); }), copies);
   };
   add(std::string("image/") + model.name + (backward ? "/backward" : "/forward"), shape, body);
 }

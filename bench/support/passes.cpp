@@ -1,8 +1,11 @@
 #include "bench/support/passes.hpp"
 
+#include <cstring>
+
 #include "host/simd/prefetch.hpp"
 
 #ifdef __x86_64__
+#include <emmintrin.h>
 #define ROPEKIT_WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
 #define ROPEKIT_WIDEST_VECTORS
@@ -54,6 +57,20 @@ void in_place_pass(const Pass& pass, void* data, int64_t rows, int64_t row_strid
     flip(pass, words + row * stride, bytes / 4, each * stride, nothing);
   for (int64_t row = each * pass.streams; row < rows; ++row)
     flip(alone, words + row * stride, bytes / 4, 0, nothing);
+}
+
+void streaming_copy(void* to, const void* from, int64_t bytes) {
+#ifdef __x86_64__
+  const auto* in = static_cast<const __m128i*>(from);
+  auto* out = static_cast<__m128i*>(to);
+  for (int64_t line = 0; line < bytes / 64; ++line, in += 4, out += 4) {
+    prefetch<Into::l1>(in, 4096, 64);
+    for (int i = 0; i < 4; ++i) _mm_stream_si128(out + i, _mm_load_si128(in + i));
+  }
+  _mm_sfence();
+#else
+  std::memcpy(to, from, bytes);
+#endif
 }
 
 }  // namespace ropekit::bench

@@ -18,4 +18,8 @@ inline constexpr Pass kPasses[] = {{1, 0, false}, {1, 4096, true}, {1, 8192, fal
 // Walks the first `bytes` of each row.
 void in_place_pass(const Pass& pass, void* data, int64_t rows, int64_t row_stride, int64_t bytes);
 
+// Copies whole cache lines past the caches. memcpy does that only above a size of its own choosing, and can
+// take twice as long below it.
+void streaming_copy(void* to, const void* from, int64_t bytes);
+
 }  // namespace ropekit::bench
