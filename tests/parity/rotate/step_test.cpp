@@ -115,6 +115,20 @@ TEST_P(Step, RoundsFourBitTiesToEvenAndSaturates) {
   }
 }
 
+// The groups' scales have each mantissa of e4m3. Multiplying by a reciprocal would miss some of these ties.
+TEST_P(Step, FourBitCodesTakeTheCorrectlyRoundedQuotient) {
+  std::vector<double> values, expected;
+  for (int eighths = 8; eighths < 16; ++eighths) {
+    for (const auto& [quotient, code] :
+         {std::pair(6.0, 6.0), {0.25, 0}, {0.75, 1}, {1.25, 1}, {1.75, 2}, {2.5, 2}, {3.5, 4}, {5, 4}}) {
+      values.resize(values.size() + 2, quotient * eighths / 8);
+      expected.resize(values.size(), code * eighths / 8);
+    }
+  }
+  for (const int misalignment : {0, 1})
+    EXPECT_EQ(OneToken(device(), "nvfp4", values, misalignment).stored.read(0, 0), expected);
+}
+
 TEST_P(Step, ConvertGivesTheKeysOfTheNewRope) {
   const Rope old_rope({64, Pairing::split_half, 1e4, 32});
   RopeOptions options{64, Pairing::split_half, 3e5, 32};
