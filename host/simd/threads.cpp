@@ -14,9 +14,10 @@
 namespace ropekit::detail::simd {
 namespace {
 
-// Enough work to outlast a thread's start several times over, or the waking of a pool that is warm.
+// Enough work to outlast a thread's start several times over, or the hand-over to a pool that is warm, which
+// can take 15 microseconds.
 constexpr int64_t kBytesPerThread = int64_t{4} << 20;
-constexpr int64_t kBytesPerPoolThread = int64_t{128} << 10;
+constexpr int64_t kBytesPerPoolThread = int64_t{512} << 10;
 // Threads take a large call's tasks as they go, so one that starts late or is slow costs little.
 constexpr int64_t kBytesPerTask = int64_t{1} << 20;
 constexpr int kTasksPerThread = 16;

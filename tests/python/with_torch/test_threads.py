@@ -61,7 +61,7 @@ trained, norm = q.clone().requires_grad_(), ropekit.RmsNorm(None)
 loss = rope.apply(trained, q_norm=norm)[0]
 calls = [
     lambda: rope.apply_(q),
-    lambda: rope.apply_(q[:64]),
+    lambda: rope.apply_(q[:160]),
     lambda: rope.apply(trained),
     lambda: torch.autograd.grad(loss, trained, q, retain_graph=True),
 ]
@@ -74,7 +74,7 @@ assert threads() == alone
 torch.set_num_threads(2)
 assert all(map(others_work_in, calls)) and rotates_rightly()
 assert not others_work_in(lambda: rope.apply_(q, threads=1))
-assert not others_work_in(lambda: rope.apply_(q[:1]))
+assert not others_work_in(lambda: rope.apply_(q[:64]))  # Half a MiB does not repay the hand-over.
 assert in_a_fork(rotates_rightly)
 
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
