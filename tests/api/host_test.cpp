@@ -29,10 +29,10 @@ void upward_pool(void* calls, int32_t count, void (*task)(void*, int32_t), void*
 
 TEST(Threads, ACallersPoolGivesTheBitsOfOneThread) {
   for (const Scenario& scenario :
-       {Scenario{.batch = 2, .seq = 71}, Scenario{.batch = 2, .seq = 71, .layout = Layout::bhsd},
-        Scenario{.call = Call::cache, .seq = 101, .k_norm = NormChoice{}, .fp8 = DType::f8_e4m3},
+       {Scenario{.batch = 2, .seq = 283}, Scenario{.batch = 2, .seq = 283, .layout = Layout::bhsd},
+        Scenario{.call = Call::cache, .seq = 401, .k_norm = NormChoice{}, .fp8 = DType::f8_e4m3},
         Scenario{.call = Call::cache,
-        .seq = 101,
+        .seq = 401,
         .q_norm = NormChoice{.across_heads = true},
         .k_norm = NormChoice{.layer_norm = true},
         .fp8 = DType::i8,
