@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ropekit._fusion.probing import identity
 from ropekit._fusion.rotations import Call, Form, report, tensors_in
-from ropekit._torch import internals
+from ropekit._torch import foresight, internals
 
 
 class Table(NamedTuple):
@@ -32,6 +32,7 @@ class _Entry(NamedTuple):
 
 
 _entries: dict[Hashable, _Entry] = {}
+_uneven: set[Hashable] = set()  # The functions whose table has been seen to differ within a pair.
 
 
 def table_of(call: Call, form: Form, user: object) -> Table | None:
@@ -101,13 +102,24 @@ def _make(call: Call, form: Form) -> Table | None:
         form.reproduces(trial, theirs, ((cos, sin), (-sin, cos)))
         for theirs in call.turn([trial] * len(form.dtypes))
     ]
-    if not internals.has_values(turned):
-        internals.require(
-            torch.stack(holds).all(),
-            "the rotary table differs between the two channels of a pair, which a patched model can follow "
-            "only in eager code; unpatch the model before compiling it",
-        )
-    elif not all(holds):
-        report(call.function, "its table does not give the two channels of a pair the same angle")
-        return None
-    return Table(form, torch.stack((cos, sin)))
+    return Table(form, torch.stack((cos, sin))) if _is_even(call, torch.stack(holds).all()) else None
+
+
+def _is_even(call: Call, holds: Tensor) -> bool:
+    """A graph cannot choose by a table's values, so it goes by those that came first, and checks the rest."""
+    if internals.has_values(holds):
+        if not holds:
+            _uneven.add(identity(call.function))
+            report(call.function, "its table does not give the two channels of a pair the same angle")
+        return bool(holds)
+    if torch.compiler.is_dynamo_compiling():
+        if foresight.is_false_in_this_call(holds):
+            return False
+    elif identity(call.function) in _uneven:  # A CUDA graph is captured after an eager call.
+        return False
+    internals.require(
+        holds,
+        "the rotary table differs between the two channels of a pair, but this graph was made for one "
+        "that does not; make the graph again with this table, or unpatch the model",
+    )
+    return True

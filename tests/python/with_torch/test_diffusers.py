@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from diffusers import ErnieImageTransformer2DModel
 from diffusers.hooks import LayerSkipConfig, apply_layer_skip
 from diffusers.models import embeddings
 from diffusers.models.transformers import transformer_flux, transformer_wan
@@ -304,10 +305,69 @@ def test_a_table_that_differs_within_a_pair_is_followed(make, edit):
     assert_same(output(patch(model), inputs), want)
 
 
-def test_compiled_code_refuses_a_table_that_differs_within_a_pair():
-    model, inputs = with_edited_table(tiny_diffusers.ltx_video, lambda cos, sin: (cos, uneven(sin)))
+def ernie_image():
+    """Its table differs within a pair. Some weights start at zero, which would hide the attention."""
+    torch.manual_seed(0)
+    model = ErnieImageTransformer2DModel(32, 2, 1, 32, 4, 4, text_in_dim=8, rope_axes_dim=(4, 6, 6))
+    for weight in model.parameters():
+        torch.nn.init.normal_(weight, std=0.3)
+    text = {"text_bth": torch.randn(2, 5, 8), "text_lens": torch.tensor([5, 3])}
+    return model, {"hidden_states": torch.randn(2, 4, 3, 4), "timestep": torch.tensor([9, 500]), **text}
+
+
+@pytest.mark.parametrize("how", ["whole", "dynamic", "blocks", "checkpointed"])
+def test_a_model_whose_table_differs_within_a_pair_compiles(how):
+    torch.compiler.reset()
+    model, inputs = ernie_image()
+    want = output_and_gradients(model, inputs)
+    if how == "checkpointed":
+        model.enable_gradient_checkpointing()
+    patch(model)
+    for part in model.layers if how == "blocks" else [model]:
+        part.compile(fullgraph=True, dynamic=how == "dynamic", backend="eager")
+    assert_same(output_and_gradients(model, inputs), want)
+
+
+@pytest.mark.parametrize("is_even", [True, False])
+def test_a_compiled_table_is_judged_after_the_writes_to_it(is_even):
+    def written(cos, sin):
+        table = uneven(sin) if is_even else sin.clone()
+        table[..., 1::2] = sin[..., 1::2] * (1 if is_even else 2)
+        return cos, table
+
+    def keep(graph, example_inputs):
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    (model, inputs), graphs = with_edited_table(tiny_diffusers.ltx_video, written), []
+    want = output(model, inputs)
+    assert_same(output(torch.compile(patch(model), fullgraph=True, backend=keep), inputs), want)
+    assert ("ropekit.rotate" in graphs[0].code) == is_even
+
+
+def test_a_graph_refuses_a_table_that_has_become_uneven():
+    torch.compiler.reset()
+    gains, calls = torch.ones(2), torch.zeros(())
+
+    def edit(cos, sin):
+        return cos, (sin.unflatten(-1, (-1, 2)) * gains * calls.add_(1)).flatten(-2)
+
+    model, inputs = with_edited_table(tiny_diffusers.ltx_video, edit)
+    compiled = torch.compile(patch(model), fullgraph=True, backend="aot_eager")
+    output(compiled, inputs)
+    assert calls == 1  # Looking at the table while tracing left the model's own tensors alone.
+    gains[1] = 2
     with pytest.raises(RuntimeError, match="two channels of a pair"):
-        output(torch.compile(patch(model), fullgraph=True, backend="aot_eager"), inputs)
+        output(compiled, inputs)
+
+
+def test_a_capture_follows_the_uneven_table_of_its_warm_up(monkeypatch):
+    model, inputs = ernie_image()
+    want = output(model, inputs)
+    output(patch(model), inputs)
+    monkeypatch.setattr("ropekit._torch.internals.has_values", lambda x: False)
+    assert_same(output(model, inputs), want)
 
 
 def test_a_table_that_is_being_learnt_gets_its_gradient():
