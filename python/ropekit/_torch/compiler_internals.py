@@ -17,6 +17,7 @@ from torch import Tensor
 from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+from torch.fx import Node
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ropekit._torch import internals
@@ -56,6 +57,20 @@ def traced_value(size: Any) -> int:
     if value is None:
         raise LookupError(f"the size {size} depends on the data, so it has no value while torch traces")
     return int(value)
+
+
+def traced_so_far() -> tuple[list[Node], dict[Node, Node]]:
+    """Gives torch.compile's nodes in order, and the outer node behind each input of a subgraph."""
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    tracer: Any = InstructionTranslator.current_tx().output.current_tracer
+    nodes: list[Node] = []
+    lifted: dict[Node, Node] = {}
+    while tracer is not None:
+        nodes[:0] = tracer.graph.nodes
+        lifted |= {inner.node: outer.node for outer, inner in tracer.lifted_freevars.items()}
+        tracer = tracer.parent
+    return nodes, lifted
 
 
 def constant(values: Sequence[float], dtype: torch.dtype, device: torch.device) -> Tensor:

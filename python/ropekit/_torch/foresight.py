@@ -23,7 +23,7 @@ def is_false_in_this_call(condition: Tensor) -> bool:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _newest_is_false() -> bool:
     try:
-        nodes, lifted = _traced_so_far()
+        nodes, lifted = compiler_internals.traced_so_far()
         device = _example(nodes[-1]).device
         with (
             compiler_internals.outside_the_trace(),
@@ -36,20 +36,6 @@ def _newest_is_false() -> bool:
             return not values[nodes[-1]]
     except Exception:  # The model's ops may refuse to run here in any way, and torch's names are private.
         return False
-
-
-def _traced_so_far() -> tuple[list[Node], dict[Node, Node]]:
-    """Gives the nodes in order, and the outer node behind each input of a subgraph, such as a checkpoint."""
-    from torch._dynamo.symbolic_convert import InstructionTranslator
-
-    tracer: Any = InstructionTranslator.current_tx().output.current_tracer
-    nodes: list[Node] = []
-    lifted: dict[Node, Node] = {}
-    while tracer is not None:
-        nodes[:0] = tracer.graph.nodes
-        lifted |= {inner.node: outer.node for outer, inner in tracer.lifted_freevars.items()}
-        tracer = tracer.parent
-    return nodes, lifted
 
 
 def _behind_the_newest(nodes: list[Node], lifted: dict[Node, Node]) -> list[Node]:
